@@ -42,6 +42,7 @@ class Model:
     metadata: dict[str, str] = field(default_factory=dict)
     operators: dict[str, int] = field(default_factory=dict)  # counts, under the format's own names
     tags: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # "cpu", "gpu" or "npu", by node name
+    header: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # in the format's own terms, as JSON holds it
     files: tuple[Path, ...] = ()  # other files that the weights come from
     weight_bytes: int | None = None  # as the file stores them, where the reader keeps count
 

@@ -92,6 +92,15 @@ class Session:
         return list(self._planner.outline.outputs)
 
     @property
+    def metadata(self) -> dict[str, str]:
+        """What the file says about itself, such as its producer, and the entries that its author added."""
+        return dict(self._planner.outline.metadata)
+
+    @property
+    def _header(self) -> dict[str, Any]:
+        return self._planner.outline.header
+
+    @property
     def plan(self) -> Plan:
         """The plan of the latest run; before the first, the plan for the inputs as the file declares them."""
         try:

@@ -57,6 +57,8 @@ def outline(model: Model, workshop: Workshop) -> Outline:
         ties=_ties(model.graph.inputs[: len(inputs)]),
         late_nodes=sum(isinstance(node.op, Late) for node in nodes),
         has_control_flow=any(node.op.graphs for node in nodes),
+        metadata=model.metadata,
+        header=dict(model.header),
         files=[(name, workshop.digest_of(name)) for name in names],
     )
 

@@ -49,6 +49,8 @@ class Outline(NamedTuple):
     ties: list[list[tuple[int, int]]]  # groups of (input, axis) that are taken to have one size
     late_nodes: int  # how many nodes can only be translated while running
     has_control_flow: bool
+    metadata: dict[str, str]
+    header: dict[str, Any]  # see `Model.header`
     files: list[tuple[str, str]]  # the other files of the model, relative to its folder, each with its digest
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from sporeling.errors import ModelError
 from sporeling.formats.model import Model, ReadOptions, Source, UnsupportedOperators
 from sporeling.formats.onnx import converters, wire  # noqa: F401  (importing the converters registers them)
+from sporeling.formats.onnx.header import header_of
 from sporeling.formats.onnx.messages import ModelProto, ValueInfoProto
 from sporeling.formats.onnx.nodes import Block, Function, FunctionKey, SourceNode, check_calls, qualified, versions_of
 from sporeling.formats.onnx.registry import CONVERTERS, MAP_VALUES
@@ -51,7 +52,7 @@ def read(source: Source, options: ReadOptions) -> Model:
     translator = Translator(tensors, functions, versions, kernels=options.kernels)
     results = dict(zip(main.outputs, translator.run(main, {}, b, arguments)))
     outputs = {info.name: _output_type(info, results[info.name].type) for info in proto.graph.output}
-    facts |= {"files": tensors.files.paths, "weight_bytes": tensors.stored_bytes}
+    facts |= {"files": tensors.files.paths, "weight_bytes": tensors.stored_bytes, "header": header_of(proto)}
     return Model("onnx", b.finish(list(results.values())), outputs=outputs, **facts)
 
 

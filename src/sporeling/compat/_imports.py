@@ -1,0 +1,54 @@
+"""Makes `import` give our modules under other packages' names."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Mapping
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
+from types import ModuleType
+from typing import Any
+
+displaced: dict[str, ModuleType] = {}  # the real modules that were already imported
+
+
+def take_over(modules: Mapping[str, ModuleType]) -> None:
+    """Give each module under its dotted name; packages come before what is in them.
+
+    A package that is not listed, but holds something that is, keeps its other modules if it is installed.
+    """
+    for name, module in modules.items():
+        if sys.modules.get(name) is module:
+            continue
+        if sys.modules.get(name) is not None:
+            displaced.update(remove(name))
+            warnings.warn(
+                f"{name} was imported before install(): code that already holds it keeps the real one, and only later "
+                "imports get Sporeling's. Call install() first, or start the program with `sporeling exec`.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        _enter(name, module)
+
+
+def stand_in(name: str, /, **members: Any) -> ModuleType:
+    """A package that holds only `members`."""
+    module = module_from_spec(ModuleSpec(name, None, origin="sporeling", is_package=True))
+    vars(module).update(members)
+    return module
+
+
+def remove(package: str) -> dict[str, ModuleType]:
+    """Take a package and its modules out of `sys.modules`."""
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if f"{name}.".startswith(f"{package}.")}
+
+
+def _enter(name: str, module: ModuleType) -> None:
+    package, _, last = name.rpartition(".")
+    if package:
+        if sys.modules.get(package) is None:
+            real = None if package in sys.modules else find_spec(package)  # not imported: that may load its library
+            _enter(package, stand_in(package, __path__=list((real and real.submodule_search_locations) or ())))
+        setattr(sys.modules[package], last, module)
+    sys.modules[name] = module
