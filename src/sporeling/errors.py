@@ -25,5 +25,9 @@ class RunError(Error):
     """A run failed or was stopped. The session stays usable."""
 
 
+class QueueFull(RunError):
+    """A runner has no room for another request."""
+
+
 class AssumptionFailed(Error):
     """The inputs may be valid, but this plan was made for others. The session plans again and repeats the run."""

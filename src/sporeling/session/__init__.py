@@ -128,8 +128,13 @@ class Session:
         ports = (", ".join(f"{port.name}: {port.describe()}" for port in side) for side in (self.inputs, self.outputs))
         return "<sporeling.Session {}({}) -> ({})>".format(self._source.label, *ports)
 
-    def _run(self, feeds: Any, timeout: float | None, timings: list[Timing] | None, out: Any = None) -> dict[str, Any]:
-        """With `timings`, the run is profiled, and the list receives one for each step of the plan."""
+    def _run(
+        self, feeds: Any, timeout: float | None, timings: list[Timing] | None, out: Any = None, steer: Any = None
+    ) -> dict[str, Any]:
+        """With `timings`, the run is profiled, and the list receives one for each step of the plan.
+
+        `steer` is called with the run's context, and with None before that context may serve another run.
+        """
         # This is on the path of models that take microseconds: the usual case makes few calls.
         try:
             context = self._idle.pop()
@@ -138,6 +143,8 @@ class Session:
         if context.words[0]:
             context.reset()
         try:
+            if steer is not None:
+                steer(context)
             arguments, shapes, has_residents = self._arguments(feeds)
             if has_residents or out is not None:
                 out = checked_out({} if out is None else out, self._output_names, arguments)
@@ -155,6 +162,8 @@ class Session:
             self._source.name_in(error)
             raise
         finally:
+            if steer is not None:
+                steer(None)
             if timeout is not None:
                 context.reset()
             self._idle.append(context)
