@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import platform
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
-from sporeling.errors import DeviceError
+from sporeling.backends.cpu import detection
+from sporeling.backends.cpu.triples import Architecture, System, architecture_of, host_triple, normalised, system_of
+from sporeling.errors import DeviceError, InputError
 
 KIB = 1024
 CACHE_LINE = 64  # bytes
@@ -43,16 +43,39 @@ class Target:
         return self.vector_bytes // 4
 
     @property
+    def architecture(self) -> Architecture:
+        return architecture_of(self.triple)
+
+    @property
+    def system(self) -> System:
+        return system_of(self.triple)
+
+    @property
+    def object_format(self) -> str:
+        return {"macos": "mach-o", "windows": "coff"}.get(self.system, "elf")
+
+    @property
+    def pointer_bytes(self) -> int:
+        return 4 if self.architecture == "arm" else 8
+
+    @property
     def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
+        return self.architecture == "x86_64"
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """What a processor must have beyond its architecture, by LLVM's names."""
+        base = ("neon",) if self.architecture == "arm" else _X86_NEEDS.get(self.cpu, ())
+        return (*base, *sorted(self.extensions))
 
     @property
     def has_fma(self) -> bool:
-        return self.isa != "sse2"
+        """32-bit NEON may have one, but only its unfused multiply-add can take a lane."""
+        return self.isa not in ("sse2", "neon32")
 
     @property
     def converts_float16(self) -> bool:
-        return self.isa != "sse2"
+        return self.isa not in ("sse2", "neon32") or self.enables("fp16")
 
     @property
     def multiplies_byte_pairs(self) -> bool:
@@ -61,29 +84,70 @@ class Target:
     @property
     def multiplies_by_lane(self) -> bool:
         """Whether a multiply-add can take one lane of a register, so that scalars are best loaded as vectors."""
-        return self.isa == "neon"
+        return self.isa in ("neon", "neon32")
 
 
-_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+_X86, _ARM, _ARM32 = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", "armv7a-unknown-linux-gnueabihf"
 
+# LLVM is never told of a particular processor, so that code uses no instruction beyond `Target.needs`.
 GENERIC = {
     "sse2": Target("sse2", _X86, "x86-64", "", 16, 16),
     "avx2": Target("avx2", _X86, "x86-64-v3", "", 32, 16),
     "avx512": Target("avx512", _X86, "x86-64-v4", "-prefer-256-bit", 64, 32, l2_bytes=1024 * KIB),
-    "neon": Target("neon", _ARM, "generic", "+neon", 16, 32),
+    "neon": Target("neon", _ARM, "generic", "+neon,+fix-cortex-a53-835769", 16, 32),
 }
+NEON32 = Target("neon32", _ARM32, "generic", "+neon", 16, 16, l2_bytes=128 * KIB)  # only ahead of time
 EXTENSIONS = {
     "sse2": (),
     "avx2": ("avxvnni",),
     "avx512": ("avx512vnni", "avx512bf16", "avx512fp16"),
     "neon": ("dotprod", "i8mm", "bf16", "fullfp16"),
+    "neon32": ("fp16", "hwdiv-arm"),
 }
-_LINUX_NAMES = {"dotprod": "asimddp", "fullfp16": "asimdhp"}
+_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
+_V3 = (*_V2, "avx", "avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
 _X86_NEEDS = {
-    "sse2": (),
-    "avx2": ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe"),
-    "avx512": ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    "x86-64-v2": _V2,
+    "x86-64-v3": _V3,
+    "x86-64-v4": (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
 }
+_LEAST_L2, _MOST_L2 = 32 * KIB, 2048 * KIB  # blocks of more gain nothing
+
+
+def target_for(
+    triple: str | None = None,
+    cpu: str | None = None,
+    *,
+    features: str | Iterable[str] = (),
+    l2_bytes: int | None = None,
+) -> Target:
+    """A processor of `processors.py` or "native", with changes such as "+dotprod,-i8mm".
+
+    Without a triple, this machine's. Without a CPU, the least that the triple promises, or with neither, this one.
+    """
+    from sporeling.backends.cpu.processors import FEATURES, changed, processor_for
+
+    is_native = cpu == "native" or (triple is None and cpu is None)
+    triple = host_triple() if triple is None else normalised(triple)
+    architecture = architecture_of(triple)
+    if is_native:
+        host = host_target()
+        if host.architecture != architecture:
+            raise InputError(f"the CPU 'native' is for {host.architecture} targets, not for {triple}")
+        has, usual_l2 = FEATURES[architecture].keys() & {host.isa, *host.extensions}, host.l2_bytes
+    else:
+        processor = processor_for(triple, cpu)
+        has, usual_l2 = set(processor.features), processor.l2_kib * KIB
+    if l2_bytes is not None and not (isinstance(l2_bytes, int) and l2_bytes >= _LEAST_L2):
+        raise InputError(f"the size of the L2 cache is {l2_bytes!r}, expected a number of bytes from {_LEAST_L2}")
+    chosen = changed(has, features, architecture)
+    if architecture == "x86_64":
+        sse = replace(GENERIC["sse2"], cpu="x86-64-v2") if "sse4.2" in chosen else GENERIC["sse2"]
+        base = next((GENERIC[isa] for isa in ("avx512", "avx2") if isa in chosen), sse)
+    else:
+        base = NEON32 if architecture == "arm" else GENERIC["neon"]
+    target = base.extended(*(name for name in EXTENSIONS[base.isa] if name in chosen))
+    return replace(target, triple=triple, l2_bytes=min(l2_bytes or usual_l2, _MOST_L2))
 
 
 @cache
@@ -91,24 +155,16 @@ def runnable_isas() -> tuple[str, ...]:
     """The instruction sets that this CPU executes, the widest last."""
     from llvmlite import binding
 
-    machine = platform.machine().lower()
-    if machine in ("aarch64", "arm64"):
+    if architecture_of(host_triple()) == "aarch64":
         return ("neon",)
-    if machine not in ("x86_64", "amd64"):
-        raise DeviceError(f"no code generator for {machine} processors; devices=['reference'] runs on NumPy")
     features = binding.get_host_cpu_features()
-    return tuple(isa for isa, needs in _X86_NEEDS.items() if all(features.get(name) for name in needs))
+    return tuple(isa for isa, target in GENERIC.items() if target.is_x86 and all(map(features.get, target.needs)))
 
 
 @cache
 def host_extensions(isa: str) -> tuple[str, ...]:
-    if isa == "neon":  # LLVM reports only some of these
-        with suppress(OSError):
-            lines = [
-                line.split() for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("Features")
-            ]
-            return tuple(n for n in EXTENSIONS[isa] if lines and all(_LINUX_NAMES.get(n, n) in line for line in lines))
-        return ()
+    if isa == "neon":
+        return detection.arm_extensions()
     from llvmlite import binding
 
     features = binding.get_host_cpu_features()
@@ -125,15 +181,5 @@ def host_target(cap: str | None = None) -> Target:
         raise DeviceError(f"SPORELING_ISA is {cap!r}, expected one of {', '.join(GENERIC)}")
     isa = cap if cap in runnable_isas() else runnable_isas()[-1]
     target = GENERIC[isa] if cap == isa else GENERIC[isa].extended(*host_extensions(isa))
-    return replace(target, l2_bytes=min(_l2_bytes() or target.l2_bytes, 2048 * KIB))
-
-
-def _l2_bytes() -> int | None:
-    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        try:
-            found, kind, size = ((folder / name).read_text().strip() for name in ("level", "type", "size"))
-            if int(found) == 2 and kind != "Instruction":
-                return int(size.removesuffix("K")) * KIB
-        except (OSError, ValueError):
-            continue
-    return None
+    l2_bytes = min(detection.l2_bytes() or target.l2_bytes, _MOST_L2)
+    return replace(target, triple=host_triple(), l2_bytes=l2_bytes)
