@@ -44,6 +44,6 @@ WORKER_WORDS = 32
 
 # The process's threads: a header, then a seat for each.
 SEAT_WORDS = 32
-SERVE, CORES, SEATS_TAKEN = range(3)
+SERVE, CORES, CORE_MASK, SEATS_TAKEN = range(4)
 MOST_THREADS = 256
 POOL_WORDS = SEAT_WORDS * (1 + MOST_THREADS)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from sporeling.backends.cpu.ir import Pointer, Val, system
 from sporeling.backends.cpu.ir.system import load_acquire, replace_if, store_release
+from sporeling.backends.cpu.systems import system_of
 from sporeling.graph.types import INT64
 
 MOST_MEMBERS = 16
@@ -73,4 +74,4 @@ class Team:
             system.pause(f)
             turns.value += 1
             with f.when((turns.value % _PAUSES).eq(0)):
-                system.call_c(f, "sched_yield")
+                system_of(f).give_way()

@@ -8,8 +8,8 @@ from __future__ import annotations
 from sporeling.backends.cpu import worker
 from sporeling.backends.cpu.driver.pool import record_of
 from sporeling.backends.cpu.ir import Function, Index, Pointer, Val, system
-from sporeling.backends.cpu.ir.system import Subroutine, call_c, increase, put, words
-from sporeling.graph.types import INT32, INT64
+from sporeling.backends.cpu.ir.system import Subroutine, increase, put, words
+from sporeling.backends.cpu.systems import system_of
 from sporeling.runtime import native_layout as layout
 from sporeling.runtime.native_layout import CAPACITY, FOLLOWING, LENGTH, PREVIOUS, RANK, REFERENCES
 
@@ -17,8 +17,6 @@ ALIGNMENT = 64
 _HEADER_BYTES = 8 * layout.HEADER_WORDS
 _NEXT_FREE = LENGTH
 _LARGE, _LARGEST = 17, 47  # powers of two. A large block also serves any smaller large request.
-_HUGE_PAGE = 2 << 20
-_MADV_HUGEPAGE = 14
 
 
 def _power_for(size: Val) -> Val:
@@ -56,14 +54,11 @@ def _obtain(f: Function, state: Pointer, size: Val, power: Val) -> Val:
         put(state, layout.FREE_LISTS + smaller, words(old).load(_NEXT_FREE))
         _give_back(state, old)
     capacity = f.select(state.load(layout.EXACT).ne(0), size, f.index(1) << power)
-    is_huge, start = capacity >= _HUGE_PAGE, f.stack(1, INT64)
-    alignment = f.select(is_huge, _HUGE_PAGE, ALIGNMENT)
-    with f.when(call_c(f, "posix_memalign", start, alignment, capacity + _HEADER_BYTES).ne(0)):
+    start = system_of(f).allocate(capacity + _HEADER_BYTES, ALIGNMENT)
+    with f.when(start.eq(0)):
         note_failure(state, layout.NO_MEMORY, size)
         f.leave(f.index(0))
-    with f.when(is_huge):
-        call_c(f, "madvise", start.load(), capacity, f.constant(_MADV_HUGEPAGE, INT32))
-    block, first = start.load() + _HEADER_BYTES, state.load(layout.BLOCKS)
+    block, first = start + _HEADER_BYTES, state.load(layout.BLOCKS)
     for field, value in ((REFERENCES, 1), (CAPACITY, capacity), (PREVIOUS, 0), (FOLLOWING, first), (RANK, 0)):
         put(words(block), field, value)
     with f.when(first.ne(0)):
@@ -80,7 +75,7 @@ def _give_back(f: Function, state: Pointer, block: Val) -> None:
     with f.when(following.ne(0)):
         put(words(following), PREVIOUS, previous)
     increase(state, layout.BLOCK_COUNT, -1)
-    f.call("free", block - _HEADER_BYTES)
+    system_of(f).free(block - _HEADER_BYTES)
 
 
 @Subroutine

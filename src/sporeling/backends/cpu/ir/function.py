@@ -27,6 +27,7 @@ class Module:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.has_system = True  # without one, the code starts no thread and asks for no memory
         self.definitions: dict[str, Definition] = {}
         self.routines: set[str] = set()  # the functions that are the same in every program
         self.on_definition: Callable[[str], None] | None = None  # is told the name of each finished function

@@ -11,7 +11,7 @@ import numpy as np
 from sporeling.backends.cpu.ir.function import Definition, Function, Module
 from sporeling.backends.cpu.ir.memory import Pointer
 from sporeling.backends.cpu.ir.values import Index, Val
-from sporeling.graph.types import BOOL, INT32, INT64
+from sporeling.graph.types import BOOL, INT32, INT64, DType
 
 BYTE = np.dtype(np.uint8)
 
@@ -62,6 +62,11 @@ def increase(record: Pointer, field: Index, amount: Index = 1) -> Val:
     total = record.load(field) + amount
     record.store(total, field)
     return total
+
+
+def size_type(f: Function) -> DType:
+    """As wide as C's `size_t`."""
+    return INT64 if f.target.pointer_bytes == 8 else INT32
 
 
 def copy_bytes(destination: Val, source: Val, count: Index, *, overlapping: bool = False) -> None:
@@ -131,11 +136,20 @@ def define_numbers(module: Module, name: str, numbers: Sequence[int]) -> None:
 
 def define_functions(module: Module, name: str, functions: Sequence[str]) -> None:
     """Each entry is an int32: how far its function lies from the table's start, which holds wherever it is loaded."""
-    distance = "i32 trunc (i64 sub (i64 ptrtoint (ptr @{} to i64), i64 ptrtoint (ptr @{} to i64)) to i32)"
+    distance = "i32 sub (i32 ptrtoint (ptr @{} to i32), i32 ptrtoint (ptr @{} to i32))"
+    if module.target.pointer_bytes == 8:
+        distance = f"i32 trunc ({distance.replace('i32', 'i64')} to i32)"
     entries = ", ".join(distance.format(function, name) for function in functions)
     declarations = {function: f"declare hidden void @{function}(ptr, ptr)" for function in functions}
     text = f"@{name} = hidden constant [{len(functions)} x i32] [{entries}], align 8"
     module.definitions[name] = Definition(text, declarations)
+
+
+def zeroed_words(f: Function, name: str, count: int) -> Pointer:
+    """Words that last as long as the process. Only a program that the system's linker joins can write to them."""
+    f.module.definitions[name] = Definition(f"@{name} = hidden global [{count} x i64] zeroinitializer, align 128", {})
+    f.declare(name, f"@{name} = external hidden global [{count} x i64]")
+    return Pointer(f, f"@{name}", INT64)
 
 
 # Atomics, on int64 words
@@ -165,16 +179,20 @@ def pause(f: Function) -> None:
     """Tell the core that this loop only waits."""
     if f.target.is_x86:
         f.call("llvm.x86.sse2.pause")
-    else:
+    elif f.target.architecture == "aarch64":
         f.call("llvm.aarch64.isb", f.constant(15, INT32))
+    else:
+        f.call("llvm.arm.hint", f.constant(1, INT32))  # yield
 
 
 # The floating-point mode
 
 
 def float_mode(f: Function) -> Val:
-    if not f.target.is_x86:
+    if f.target.architecture == "aarch64":
         return f.call_for(f.index(0), "llvm.aarch64.get.fpcr")
+    if f.target.architecture == "arm":
+        return f.call_for(f.constant(0, INT32), "llvm.arm.get.fpscr").to(INT64)
     cell = f.stack(1, INT32)
     f.call("llvm.x86.sse.stmxcsr", cell)
     return cell.load().to(INT64)
@@ -182,8 +200,10 @@ def float_mode(f: Function) -> Val:
 
 def set_float_mode(mode: Val) -> None:
     f = mode.function
-    if not f.target.is_x86:
+    if f.target.architecture == "aarch64":
         return f.call("llvm.aarch64.set.fpcr", mode)
+    if f.target.architecture == "arm":
+        return f.call("llvm.arm.set.fpscr", mode.to(INT32))
     cell = f.stack(1, INT32)
     cell.store(mode.to(INT32))
     f.call("llvm.x86.sse.ldmxcsr", cell)
