@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from sporeling import ModelError, Session
 from sporeling.backends.cpu import CpuBackend
-from sporeling.runtime import cache_writer
+from sporeling.runtime import cache_files, cache_writer
 from sporeling.runtime.cache import Cache, Entry
 from tests.session.models import ADD, AFFINE, MIXED, model
 
@@ -114,7 +114,7 @@ def test_damage_anywhere_is_a_miss(folder, size):
     cache, entry = Cache.open(), Entry({"a": [1]}, [b"code", b"more"], [memoryview(b"w" * size), memoryview(b"")])
     assert cache.store("digest", "setting", entry)
     assert cache.load("digest", "setting") == entry and cache.load("digest", "other") is None
-    (path,) = folder.iterdir()
+    (path,) = folder.glob("*.plan")
     good = path.read_bytes()
     places = [0, 8, 15, 16, 24, 40, good.index(b"codemore"), good.index(b"www") + size // 2]
     flipped = [good[:place] + bytes([good[place] ^ 1]) + good[place + 1 :] for place in places]
@@ -135,13 +135,13 @@ def test_entries_are_private(folder):
 
 
 def test_what_was_used_longest_ago_is_evicted(folder, monkeypatch):
-    monkeypatch.setattr(cache_writer, "MOST_BYTES", 250_000)
+    monkeypatch.setattr(cache_files, "MOST_BYTES", 250_000)
     cache, entry = Cache.open(), Entry({}, [bytes(100_000)], [])
-    cache.store("a", "", entry)
-    cache.store("b", "", entry)
+    cache.store("a" * 64, "", entry)
+    cache.store("b" * 64, "", entry)
     (folder / "notes.txt").touch()
-    cache.load("a", "")
-    cache.store("c", "", entry)
+    cache.load("a" * 64, "")
+    cache.store("c" * 64, "", entry)
     assert sorted(path.name[0] for path in folder.iterdir()) == ["a", "c", "n"]
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import mmap
+from collections.abc import Callable
 from pathlib import Path
 
 from sporeling.errors import ModelError
+from sporeling.formats.model import Source
 
 
 class ExternalFiles:
-    def __init__(self, model: Path | None) -> None:
-        self._model = model
+    def __init__(self, source: Source) -> None:
+        self._model, self._fetch = source.path, source.fetch
         self._mapped: dict[Path, memoryview] = {}
 
     @property
@@ -27,7 +29,7 @@ class ExternalFiles:
     def _map(self, location: str) -> memoryview:
         if self._model is None:
             raise ModelError(f"its data is in the file {location!r}; open the model by its path, not as bytes")
-        path = external_path(self._model, location)
+        path = external_path(self._model, location, self._fetch)
         if path not in self._mapped:
             with path.open("rb") as file:
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
@@ -42,12 +44,14 @@ def part_of(data: memoryview, location: str, offset: int, length: int | None) ->
     return data[offset : offset + length]
 
 
-def external_path(model: Path, location: str) -> Path:
+def external_path(model: Path, location: str, fetch: Callable[[str], object] | None = None) -> Path:
     """The file must lie in the model's folder. Links may also lead to the folder that the model's own link leads to,
     as they do in a Hugging Face cache."""
     path = model.absolute().parent / location
     folders = (model.absolute().parent.resolve(), model.resolve().parent)
     named_inside = not Path(location).is_absolute() and ".." not in Path(location).parts
+    if fetch and named_inside and not path.exists():
+        fetch(location)
     if not named_inside or not any(path.resolve().is_relative_to(folder) for folder in folders):
         raise ModelError(f"its data file {location!r} lies outside the model's folder")
     if not path.is_file():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ class Source:
 
     data: memoryview
     path: Path | None = None
+    fetch: Callable[[str], object] | None = None  # brings a data file that is not beside the model yet
 
 
 @dataclass(frozen=True)

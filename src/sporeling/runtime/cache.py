@@ -1,29 +1,35 @@
-"""The disk cache. Nothing here fails: what cannot be read is a miss, and what cannot be written is not kept.
+"""The disk cache. Nothing here fails: what cannot be read is a miss, and what cannot be written stays in memory.
 
 An entry is one file: a prefix, a header, the code, and then blobs of weights, each from the start of a page. The
 header is plain data, as JSON would hold it, but in `marshal`'s form: importing `json` takes a sixth of a warm start.
+
+Beside the entries lie notes, which save reading a large file again: a model's digest, and the seal of an entry whose
+weights were verified. Each starts with its file's `stamp`, and is void once that differs.
 """
 
 from __future__ import annotations
 
 import marshal
-import mmap
 import os
 import struct
 import sys
 import time
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+
+from sporeling.runtime import cache_memory
 
 PREFIX = struct.Struct("<8sQQI")  # the magic, the sizes of header and code, and the checksum of both
 MAGIC = b"sporelng"
 PAGE = 1 << 14  # the largest in common use
-ALWAYS_VERIFIED = 1 << 20  # bytes; the weights of a larger entry are verified only if the file was touched
+SMALL = 1 << 20  # bytes; an entry up to this size is copied and verified at every load, and a larger one is mapped
+DAMAGE = (OSError, ValueError, EOFError, TypeError, KeyError, MemoryError, struct.error)
+_SEAL_LASTS = 7 * 24 * 3600  # seconds; a failing disk changes no stamp
 
 
 class Entry(NamedTuple):
@@ -36,6 +42,7 @@ class Cache:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self._version = _own_version()
+        self._releases: list[Callable[[], None]] | None = None  # of the locks that the present `turn` holds
 
     @classmethod
     def open(cls) -> Cache | None:
@@ -49,17 +56,14 @@ class Cache:
         """A hash of `data`, or else of the file at `path`. It is remembered for as long as `status` stays the same."""
         if status is not None:
             note = os.path.join(self.folder, f"{status.st_dev:x}-{status.st_ino:x}.digest")
-            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} ".encode()
-            with suppress(OSError), open(note, "rb") as file:
-                text = file.read()
-                if _is_private(os.fstat(file.fileno())) and text.startswith(stamp) and text[-64:].isalnum():
-                    return text[-64:].decode()
+            if len(text := _read_note(note, status) or b"") == 64 and text.isalnum():
+                return text.decode()
         from sporeling.runtime import cache_writer
 
         settled = status is not None and cache_writer.has_settled(status)
         digest = cache_writer.hash_file(path) if data is None else cache_writer.hash_bytes(data)
-        if settled:
-            cache_writer.write_note(note, stamp + digest.encode())
+        if status is not None and settled:
+            cache_writer.write_note(note, status, digest)
         return digest
 
     def digest_of_file(self, path: str) -> str:
@@ -71,37 +75,52 @@ class Cache:
     def load(self, digest: str, setting: str) -> Entry | None:
         path, key = self._locate(digest, setting)
         try:
-            with open(path, "rb") as file:
+            if (data := cache_memory.find((path, key))) is not None:
+                return entry_in(data)[1]
+            with open_private(path) as file:
                 status = os.fstat(file.fileno())
-                if not _is_private(status):
-                    return None
-                data = _mapped(file.fileno())
-            magic, header_size, code_size, expected = PREFIX.unpack_from(data)
-        except (OSError, ValueError, struct.error):
-            return None
-        front = data[PREFIX.size :][: header_size + code_size]
-        if magic != MAGIC or len(front) != header_size + code_size or zlib.crc32(front) != expected:
-            return None
-        try:
-            header = marshal.loads(front[:header_size])
-        except (ValueError, EOFError, TypeError):
-            return None
-        offsets = blob_offsets(PREFIX.size + len(front), header["weights"])
-        if header["key"] != key or offsets[-1] != len(data):
-            return None
-        weights = [data[offset : offset + size] for offset, size in zip(offsets, header["weights"])]
-        untouched = status.st_mtime_ns == header["sealed"] and len(data) > ALWAYS_VERIFIED
-        if not untouched and checksum(weights) != header["checksum"]:
-            return None
-        with suppress(OSError):
-            os.utime(path, ns=(time.time_ns(), header["sealed"]))  # eviction goes by the time of access
-        code = [bytes(front[header_size:][start:end]) for start, end in header["code"]]
-        return Entry(header["record"], code, weights)
+                data = cache_memory.content(file, status, is_mapped=status.st_size > SMALL)
+            header, entry = entry_in(data)
+            if header["key"] == key and _is_sound(path, status, entry.weights, header["checksum"]):
+                return entry
+        except DAMAGE:
+            pass
+        return None
 
-    def store(self, digest: str, setting: str, entry: Entry) -> bool:
+    def store(self, digest: str, setting: str, entry: Entry, name: str = "") -> Entry | None:
+        """Gives the entry as others will load it. If it cannot be written, that lasts as long as its weights do."""
         from sporeling.runtime import cache_writer
 
-        return cache_writer.write_entry(*self._locate(digest, setting), entry)
+        path, key = self._locate(digest, setting)
+        packed = cache_writer.Packed(key, name, entry)
+        if (earlier := self.load(digest, setting)) is not None and packed.equals(earlier):
+            return earlier  # others may have mapped it
+        cache_memory.forget((path, key))
+        written = packed.write_to_disk(path) and self.load(digest, setting)
+        return written or packed.write_to_memory((path, key))
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """A `claim` made inside lasts until the outermost of these ends. Without one, a turn costs nothing."""
+        if self._releases is not None:
+            yield
+            return
+        releases = self._releases = []
+        try:
+            yield
+        finally:
+            self._releases = None
+            for release in releases:
+                release()
+
+    def claim(self, digest: str, setting: str) -> bool:
+        """Wait for any other process or thread with the same claim. Gives whether the cache may hold more now."""
+        if self._releases is None or self._releases:
+            return False
+        from sporeling.runtime.cache_lock import acquire
+
+        self._releases.append(acquire(self._locate(digest, setting)[0].removesuffix(".plan") + ".lock"))
+        return True
 
     def _locate(self, digest: str, setting: str) -> tuple[str, str]:
         """The file of an entry, and its whole key, which the file repeats: names may collide, keys cannot."""
@@ -125,16 +144,70 @@ def checksum(blobs: Iterable[memoryview | bytes]) -> int:
     return total
 
 
-def _mapped(descriptor: int) -> memoryview:
-    memory = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
-    with suppress(OSError, AttributeError):
-        memory.madvise(mmap.MADV_HUGEPAGE)  # what has to be read from the disk again comes in pages of 2 MB
-    return memoryview(memory)
+def header_in(data: memoryview) -> tuple[dict[str, Any], memoryview, int]:
+    """The header, the code, and where that ends. Raises one of `DAMAGE` unless both are whole."""
+    magic, header_size, code_size, expected = PREFIX.unpack_from(data)
+    front = data[PREFIX.size :][: header_size + code_size]
+    if magic != MAGIC or len(front) != header_size + code_size or zlib.crc32(front) != expected:
+        raise ValueError("not a whole entry")
+    return dict(marshal.loads(front[:header_size])), front[header_size:], PREFIX.size + len(front)
 
 
-def _is_private(status: os.stat_result) -> bool:
+def entry_in(data: memoryview) -> tuple[dict[str, Any], Entry]:
+    header, code, front_size = header_in(data)
+    offsets = blob_offsets(front_size, header["weights"])
+    if offsets[-1] != len(data):
+        raise ValueError("not a whole entry")
+    weights = [data[offset : offset + size] for offset, size in zip(offsets, header["weights"])]
+    return header, Entry(header["record"], [bytes(code[start:end]) for start, end in header["code"]], weights)
+
+
+def stamp(status: os.stat_result) -> bytes:
+    """Any write changes it: a program can put back the time of modification, but not that of the last change."""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} ".encode()
+
+
+def seal_of(path: str) -> str:
+    return path.removesuffix(".plan") + ".seal"
+
+
+def open_private(path: str) -> BinaryIO:
     """Entries hold code that will run, so nobody else may have been able to write them."""
-    return not hasattr(os, "geteuid") or (status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022)
+    without_waiting = getattr(os, "O_NONBLOCK", 0)  # a pipe in the file's place would wait for a writer
+    file = open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | without_waiting))  # noqa: SIM115
+    status = os.fstat(file.fileno())
+    if hasattr(os, "geteuid") and (status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022):
+        file.close()
+        raise PermissionError(path)
+    return file
+
+
+def _read_note(path: str, of: os.stat_result) -> bytes | None:
+    with suppress(OSError), open_private(path) as file:
+        if (text := file.read(256) or b"").startswith(stamp(of)):
+            return text.removeprefix(stamp(of))
+    return None
+
+
+def _is_sound(path: str, status: os.stat_result, weights: list[memoryview], expected: int) -> bool:
+    if status.st_size <= SMALL:
+        _record_use(path, status)
+        return checksum(weights) == expected
+    verified = _read_note(seal_of(path), status) or b""
+    if verified.isdigit() and 0 <= time.time() - int(verified) < _SEAL_LASTS:
+        _record_use(seal_of(path), status)  # the entry's own stamp must stay
+        return True
+    from sporeling.runtime import cache_writer
+
+    settled, is_sound = cache_writer.has_settled(status), checksum(weights) == expected
+    if settled and is_sound:
+        cache_writer.write_seal(path, status)
+    return is_sound
+
+
+def _record_use(path: str, entry: os.stat_result) -> None:
+    with suppress(OSError):
+        os.utime(path, ns=(time.time_ns(), entry.st_mtime_ns))  # eviction goes by the time of access
 
 
 def _default_folder() -> str:

@@ -1,24 +1,24 @@
-"""The half of the cache that only a cold start needs: hashing, writing and eviction."""
+"""The half of the cache that only a cold start needs: hashing and writing."""
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import marshal
 import os
+import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import accumulate, pairwise
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from sporeling.runtime.cache import ALWAYS_VERIFIED, MAGIC, PREFIX, Entry, blob_offsets, checksum
+from sporeling.runtime import cache_files, cache_memory
+from sporeling.runtime.cache import MAGIC, PREFIX, SMALL, Entry, blob_offsets, checksum, entry_in, seal_of, stamp
 
-MOST_BYTES = 8 << 30
-MOST_FILES = 2000
 _SECOND = 10**9
-_ABANDONED_AFTER = 3600  # seconds that a half-written file is left alone
 
 
 def hash_bytes(data: memoryview) -> str:
@@ -37,50 +37,76 @@ def has_settled(status: os.stat_result) -> bool:
     return abs(time.time_ns() - changed) > tick
 
 
-def write_note(path: str, text: bytes) -> None:
+def write_note(path: str, of: os.stat_result, text: str) -> None:
     with suppress(OSError), _replacing(path) as file:
-        file.write(text)
+        file.write(stamp(of) + text.encode())
 
 
-def write_entry(path: str, key: str, entry: Entry) -> bool:
-    # The file gets a time in the past that its header repeats, so that any later write to it shows.
-    sealed = (int(time.time()) // 2 - 2) * 2 * _SECOND
-    sizes = [blob.nbytes for blob in entry.weights]
-    header = {
-        "key": key,
-        "sealed": sealed,
-        "record": entry.record,
-        "code": list(pairwise(accumulate(map(len, entry.code), initial=0))),
-        "weights": sizes,
-        "checksum": checksum(entry.weights),
-    }
-    plain = json.loads(json.dumps(header))  # nothing but numbers, texts, lists and dicts
-    text, code = marshal.dumps(plain), b"".join(entry.code)
-    front = PREFIX.pack(MAGIC, len(text), len(code), checksum([text, code])) + text + code
-    offsets = blob_offsets(len(front), sizes)
-    try:
-        with _replacing(path) as file:
-            file.write(front)
-            for offset, blob in zip(offsets, entry.weights):
-                file.write(bytes(offset - file.tell()))
-                file.write(blob)
-            if offsets[-1] > ALWAYS_VERIFIED:  # its weights will be trusted unread, also after a power cut
+def write_seal(path: str, status: os.stat_result) -> None:
+    write_note(seal_of(path), status, str(int(time.time())))
+
+
+class Packed:
+    """An entry in the form of its file."""
+
+    def __init__(self, key: str, name: str, entry: Entry) -> None:
+        sizes = [blob.nbytes for blob in entry.weights]
+        header = {
+            "key": key,
+            "name": name,
+            "record": entry.record,
+            "code": list(pairwise(accumulate(map(len, entry.code), initial=0))),
+            "weights": sizes,
+            "checksum": checksum(entry.weights),
+        }
+        self._entry, self._header = entry, json.loads(json.dumps(header))  # nothing but numbers, texts, lists and dicts
+        text, code = marshal.dumps(self._header), b"".join(entry.code)
+        self._front = PREFIX.pack(MAGIC, len(text), len(code), checksum([text, code])) + text + code
+        *self._offsets, self._size = blob_offsets(len(self._front), sizes)
+
+    def equals(self, other: Entry) -> bool:
+        is_alike = (other.record, other.code) == (self._header["record"], self._entry.code)
+        return is_alike and checksum(other.weights) == self._header["checksum"]
+
+    def write_to_disk(self, path: str) -> bool:
+        try:
+            cache_files.remove_partials(path)
+            with _replacing(path) as file:
+                if shutil.disk_usage(os.path.dirname(path)).free < self._size:  # other programs need the last of it
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                self._write(file)
                 file.flush()
-                os.fsync(file.fileno())
-        os.utime(path, ns=(time.time_ns(), sealed))
-        _evict(os.path.dirname(path), spared=path)
-    except OSError:
-        return False
-    return True
+                if self._size > SMALL:  # its weights will be trusted unread, also after a power cut
+                    os.fsync(file.fileno())
+            # A time in the past, so that a later write shows however coarse the clock is.
+            os.utime(path, ns=(time.time_ns(), time.time_ns() - 4 * _SECOND))
+            if self._size > SMALL:
+                write_seal(path, os.stat(path))
+            cache_files.evict(os.path.dirname(path), spared=path)
+        except OSError:
+            return False
+        return True
+
+    def write_to_memory(self, key: Hashable) -> Entry | None:
+        try:
+            self._write(memory := cache_memory.allocate(self._size))
+        except OSError:
+            return None
+        return entry_in(cache_memory.share(key, memory))[1]
+
+    def _write(self, file: Any) -> None:
+        file.write(self._front)
+        for offset, blob in zip(self._offsets, self._entry.weights):
+            file.write(bytes(offset - file.tell()))
+            file.write(blob)
 
 
 @contextmanager
 def _replacing(path: str) -> Iterator[BinaryIO]:
     """A private file that takes the place of `path` once it is complete."""
-    folder = os.path.dirname(path)
-    os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
-    os.makedirs(folder, 0o700, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(".partial", dir=folder)
+    folder, name = os.path.split(path)
+    cache_files.make_folder(folder)
+    descriptor, partial = tempfile.mkstemp(".partial", f"{name}.", folder)
     try:
         with open(descriptor, "wb") as file:
             yield file
@@ -88,21 +114,3 @@ def _replacing(path: str) -> Iterator[BinaryIO]:
     finally:
         with suppress(FileNotFoundError):
             os.unlink(partial)
-
-
-def _evict(folder: str, spared: str) -> None:
-    """Remove what was used longest ago, down to the limits. A process that has mapped a file keeps it."""
-    files = []
-    for item in os.scandir(folder):
-        with suppress(OSError):  # other processes evict too
-            status = item.stat()
-            if item.name.endswith((".plan", ".digest")):
-                files.append((item.path == spared, status.st_atime_ns, status.st_size, item.path))
-            elif item.name.endswith(".partial") and time.time() - status.st_mtime > _ABANDONED_AFTER:
-                os.unlink(item.path)
-    total = 0
-    for count, (is_spared, _, size, path) in enumerate(sorted(files, reverse=True), 1):
-        total += size
-        if not is_spared and (total > MOST_BYTES or count > MOST_FILES):
-            with suppress(OSError):
-                os.unlink(path)

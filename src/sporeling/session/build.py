@@ -40,7 +40,7 @@ def read(source: ModelSource, recipe: Recipe, kernels: Mapping[str, Registration
     path = None if source.path is None else Path(source.path)
     own = {operator: Kernel(*entry) for operator, entry in (kernels or {}).items()}
     options = ReadOptions(recipe.cautious, dict(recipe.shapes), source.signature, kernels=own)
-    return read_model(Source(source.data(), path), options)
+    return read_model(Source(source.data(), path, source.fetch), options)
 
 
 def outline(model: Model, workshop: Workshop) -> Outline:

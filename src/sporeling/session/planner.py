@@ -30,11 +30,12 @@ class Planner:
         self._variants: dict[Recipe, Variant] = {}  # the least recently needed first
         self._lock = _thread.allocate_lock()
         self._exact_shapes_help = True
-        self._first = as_declared(lambda recipe: Variant(self.workshop, recipe))
-        self.outline = self._first.outline
-        self._open_ranks = [port.shape is None for port in self.outline.inputs]
-        if not any(self._open_ranks) and not self._may_gain_from_exact_shapes(self._first):
-            self._first.compile()
+        with self.workshop.turn():
+            self._first = as_declared(lambda recipe: Variant(self.workshop, recipe))
+            self.outline = self._first.outline
+            self._open_ranks = [port.shape is None for port in self.outline.inputs]
+            if not any(self._open_ranks) and not self._may_gain_from_exact_shapes(self._first):
+                self._first.compile()
 
     def general(self) -> Variant:
         with self._lock:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import mmap
 import os
 import stat
+from collections.abc import Callable
 from typing import Any
 
 from sporeling.errors import InputError, ModelError
+from sporeling.runtime.cache import stamp
 
 _LARGEST_COPIED = 1 << 20  # bytes; a larger file is mapped
 
@@ -18,19 +20,28 @@ class ModelSource:
         self.path: str | None = None  # absolute, but with its symbolic links
         self.status: os.stat_result | None = None
         self.label = ""
+        self.fetch: Callable[[str], object] | None = None  # brings a data file that is not beside the model yet
+        self.digest = ""  # of the content, once the cache has needed it
         self._content: bytes | mmap.mmap
         if isinstance(model, str | os.PathLike):
             self.label = os.fsdecode(model)
-            self._open()
+            self._open(self._download() if self.label.startswith("hf:/") else self.label)
             return
         try:
             self._content = model if isinstance(model, bytes) else memoryview(model).tobytes()
         except TypeError:
             raise InputError(f"the model must be a path or bytes, got {type(model).__name__}") from None
 
-    def _open(self) -> None:
+    def _download(self) -> str:
+        from sporeling.session.hub import HubFile
+
+        file = HubFile(self.label)
+        self.label, self.fetch = file.address, file.fetch_beside
+        return file.path
+
+    def _open(self, path: str) -> None:
         try:
-            with open(self.label, "rb") as file:
+            with open(path, "rb") as file:
                 status = os.fstat(file.fileno())
                 if stat.S_ISCHR(status.st_mode):
                     raise ModelError(f"{self.label}: this is a device, not a model file")
@@ -41,8 +52,13 @@ class ModelSource:
         except (OSError, ValueError) as error:
             raise ModelError(f"{self.label}: cannot read the file: {getattr(error, 'strerror', error)}") from None
         if stat.S_ISREG(status.st_mode):
-            self.path = self.label if os.path.isabs(self.label) else os.path.join(os.getcwd(), self.label)
+            self.path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
             self.status = status
+
+    @property
+    def name(self) -> str:
+        """What tells this model from others, wherever it is read."""
+        return self.label if self.fetch else self.path or ""
 
     @property
     def size(self) -> int:
@@ -69,4 +85,14 @@ class ModelSource:
             now, then = os.stat(self.path), self.status
         except OSError:
             return False  # a mapping outlives its file's name
-        return os.path.samestat(now, then) and (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
+        if not os.path.samestat(now, then) or stamp(now) == stamp(then):
+            return False
+        if now.st_size != then.st_size or not self.digest:
+            return (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
+        from sporeling.runtime.cache_writer import has_settled, hash_bytes
+
+        settled = has_settled(now)
+        if hash_bytes(memoryview(self._content)) != self.digest:  # a new link or mode changes the stamp too
+            return True
+        self.status = now if settled else then
+        return False

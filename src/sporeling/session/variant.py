@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -59,9 +60,10 @@ class Workshop:
 
     def __init__(self, source: ModelSource, precision: Precision, devices: Devices) -> None:
         self.source, self.precision, self.devices = source, precision, devices
+        self._files: dict[str, str] = {}  # the digests of the model's other files, as first seen
         self._cache = Cache.open() if (key := devices.cache_key) else None
         if self._cache is not None:
-            self._digest = self._cache.digest(source.data(), source.status)
+            self._digest = source.digest = self._cache.digest(source.data(), source.status)
             self._setting = (source.signature, precision, key, os.environ.get("SPORELING_ISA", ""), cpu_identity())
 
     def stop_caching(self) -> None:
@@ -71,7 +73,17 @@ class Workshop:
         """Of a file next to the model; empty if it cannot be read."""
         if self._cache is None or self.source.path is None:
             return ""
-        return self._cache.digest_of_file(os.path.join(os.path.dirname(self.source.path), name))
+        digest = self._cache.digest_of_file(os.path.join(os.path.dirname(self.source.path), name))
+        if digest and self._files.setdefault(name, digest) != digest:
+            raise ModelError(f"its data file {name!r} has changed since this session opened it")
+        return digest
+
+    def turn(self) -> AbstractContextManager[None]:
+        """Of several processes that start cold at once, one builds. The others wait in `load_after_others`."""
+        return nullcontext() if self._cache is None else self._cache.turn()
+
+    def load_after_others(self, recipe: Recipe) -> tuple[Outline, dict[str, Image]] | None:
+        return self.load(recipe) if self._cache and self._cache.claim(self._digest, repr(self._setting)) else None
 
     def load(self, recipe: Recipe) -> tuple[Outline, dict[str, Image]] | None:
         entry = self._cache and not observer.get() and self._cache.load(self._digest, repr((recipe, self._setting)))
@@ -79,10 +91,16 @@ class Workshop:
             return None
         return _unpack(entry)
 
-    def store(self, recipe: Recipe, outline: Outline, images: dict[str, Image]) -> bool:
+    def store(self, recipe: Recipe, outline: Outline, images: dict[str, Image]) -> dict[str, Image]:
+        """Gives the images back as the cache holds them, where sessions and processes share them."""
         if self._cache is None or any(array.dtype.hasobject for array in outline.state):
-            return False
-        return self._cache.store(self._digest, repr((recipe, self._setting)), _pack(outline, images))
+            return {}
+        self.source.data()  # these two raise if a file was overwritten while it was read
+        for name, _ in outline.files:
+            self.digest_of(name)
+        setting = repr((recipe, self._setting))
+        entry = self._cache.store(self._digest, setting, _pack(outline, images), self.source.name)
+        return _unpack(entry)[1] if entry else {}
 
 
 class Variant:
@@ -93,26 +111,18 @@ class Variant:
     def __init__(self, workshop: Workshop, recipe: Recipe) -> None:
         self.recipe, self._workshop = recipe, workshop
         self._model: Model | None = None
-        if cached := workshop.load(recipe):
-            self.outline, self._images = cached
-        else:
-            from sporeling.session import build, wishes
-
-            self._model = build.read(workshop.source, recipe, workshop.devices.kernels)
-            self.outline, self._images = build.outline(self._model, workshop), {}
-            if not recipe.shapes:
-                wishes.check_fit(workshop.precision, workshop.source, self._model.graph)
-                workshop.devices.check_pins(node.name for node in self._model.graph.walk())
-            if self.outline.late_nodes or any(port.shape is None for port in self.outline.inputs):
-                workshop.store(recipe, self.outline, {})  # it may never be compiled, yet every start asks about it
+        with workshop.turn():
+            cached = workshop.load(recipe) or workshop.load_after_others(recipe)
+            self.outline, self._images = cached or (self._read(), {})
         self.has_control_flow = self.outline.has_control_flow
 
     def compile(self) -> Variant:
         if not hasattr(self, "program"):
-            if WHOLE in self._images:
-                self.program = load_image(self._images[WHOLE])
-            else:
-                self.program = self._build()
+            with self._workshop.turn():
+                if not self._images and (cached := self._workshop.load_after_others(self.recipe)):
+                    self._images = cached[1]
+                self.program = load_image(self._images[WHOLE]) if WHOLE in self._images else self._build()
+            if WHOLE not in self._images or self._model is not None:
                 self._free_the_originals()
             self._images = {}
         return self
@@ -120,6 +130,19 @@ class Variant:
     def drop_model(self) -> None:
         """Free what was read for a compile that has not come."""
         self._model = None
+
+    def _read(self) -> Outline:
+        from sporeling.session import build, wishes
+
+        workshop, recipe = self._workshop, self.recipe
+        self._model = build.read(workshop.source, recipe, workshop.devices.kernels)
+        outline = build.outline(self._model, workshop)
+        if not recipe.shapes:
+            wishes.check_fit(workshop.precision, workshop.source, self._model.graph)
+            workshop.devices.check_pins(node.name for node in self._model.graph.walk())
+        if outline.late_nodes or any(port.shape is None for port in outline.inputs):
+            workshop.store(recipe, outline, {})  # it may never be compiled, yet every start asks about it
+        return outline
 
     def _build(self) -> Program:
         from sporeling.session import build
@@ -137,9 +160,7 @@ class Variant:
         source.release_pages()
 
     def _keep(self, images: dict[str, Image]) -> dict[str, Image]:
-        """Store the images, and give them back as mapped from the cache, where processes share them."""
-        cached = self._workshop.store(self.recipe, self.outline, images) and self._workshop.load(self.recipe)
-        return cached[1] if cached else {}
+        return self._workshop.store(self.recipe, self.outline, images)
 
 
 def as_declared(read: Callable[[Recipe], T]) -> T:

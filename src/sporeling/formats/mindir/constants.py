@@ -36,7 +36,7 @@ def _parts(attribute: Message, depth: int) -> list[Message]:
 
 class Constants:
     def __init__(self, source: Source) -> None:
-        self.external, self.decoder = ExternalFiles(source.path), Decoder(len(source.data))
+        self.external, self.decoder = ExternalFiles(source), Decoder(len(source.data))
 
     def array(self, tensor: Message) -> Array:
         name = tensor.text("name")

@@ -39,7 +39,7 @@ def operator_names() -> list[str]:
 
 def read(source: Source, options: ReadOptions) -> Model:
     root = _root(source.data)
-    decoder, external = Decoder(len(source.data)), ExternalFiles(source.path)
+    decoder, external = Decoder(len(source.data)), ExternalFiles(source)
     tensors = [Tensor(index, record, decoder, external) for index, record in enumerate(root["allTensors"])]
     nodes = [_node(index, record, tensors) for index, record in enumerate(root["nodes"])]
     program = _Layout(tensors, nodes, root).program

@@ -22,7 +22,7 @@ _FIELDS = {TensorProto.FLOAT: "float_data", TensorProto.INT32: "int32_data", Ten
 class Tensors:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self.files = ExternalFiles(source.path)
+        self.files = ExternalFiles(source)
         self._sizes: dict[int, tuple[TensorProto, int]] = {}  # by `id`, which holding the tensor keeps unique
 
     @property

@@ -1,0 +1,78 @@
+"""The cache entries that this process holds. Each is here once, for as long as any of its weights is in use."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from _weakref import ref  # `weakref` would cost a warm start a millisecond
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import Any
+
+_held: dict[Hashable, ref[mmap.mmap]] = {}
+
+
+class MappedFile(mmap.mmap):
+    """Reading a page that was cut from its file kills the process, so a run first asks whether that is intact."""
+
+    descriptor = -1
+    status: os.stat_result
+
+    def is_intact(self) -> bool:
+        try:
+            now = os.fstat(self.descriptor)
+        except OSError:
+            return True  # a daemon has closed every descriptor; the mapping stays
+        is_same = now.st_mtime_ns == self.status.st_mtime_ns and now.st_size == self.status.st_size
+        return is_same or not os.path.samestat(now, self.status)
+
+    def __del__(self, fstat: Any = os.fstat, close: Any = os.close) -> None:
+        with suppress(OSError):
+            if fstat(self.descriptor).st_ino == self.status.st_ino:
+                close(self.descriptor)
+
+
+def content(file: Any, status: os.stat_result, *, is_mapped: bool) -> memoryview:
+    key = (file.name, status.st_ino, status.st_size, status.st_mtime_ns)
+    if (found := find(key)) is not None:
+        return found
+    if not is_mapped:
+        file.readinto(copy := allocate(status.st_size))
+        return share(key, copy)
+    mapped = MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
+    mapped.status, mapped.descriptor = status, os.dup(file.fileno())
+    _ask_for_huge_pages(mapped)
+    return share(key, mapped)
+
+
+def allocate(size: int) -> mmap.mmap:
+    """Memory that starts at a page, as a file's does."""
+    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if size >= 2 << 20:
+        _ask_for_huge_pages(memory)
+    return memory
+
+
+def share(key: Hashable, memory: mmap.mmap) -> memoryview:
+    """A view of `memory`, or of the equal one that another thread has shared meanwhile."""
+
+    def drop(dead: ref[mmap.mmap], held: dict[Hashable, Any] = _held) -> None:
+        if held.get(key) is dead:
+            held.pop(key, None)
+
+    first = _held.setdefault(key, ref(memory, drop))()
+    return memoryview(memory if first is None else first).toreadonly()
+
+
+def find(key: Hashable) -> memoryview | None:
+    memory = (reference := _held.get(key)) and reference()
+    return None if memory is None else memoryview(memory).toreadonly()
+
+
+def forget(key: Hashable) -> None:
+    _held.pop(key, None)
+
+
+def _ask_for_huge_pages(memory: mmap.mmap) -> None:
+    with suppress(OSError, AttributeError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
