@@ -48,7 +48,7 @@ def in_a_child(test):
 
 
 def seats_taken():
-    return native_code._pool_words[layout.SEATS_TAKEN]
+    return native_code._pools[()][layout.SEATS_TAKEN]
 
 
 @pytest.mark.parametrize("threads", [2, 3, 64, 1000])

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from sporeling.backends.cpu.target import Target
 from sporeling.errors import UnsupportedError
 
 _SYMBOLS, _RELOCATIONS, _NO_BITS = 2, 4, 8  # types of sections
@@ -66,6 +67,20 @@ class _Object:
 
     def _contents(self, section: _Section) -> bytes:
         return self._data[section.offset : section.offset + section.size]
+
+
+def elf_request(text: str, target: Target) -> tuple[str, str, str, str]:
+    """The text, triple, CPU and features for an ELF object whose code keeps to the conventions of `target`."""
+    triple, features = target.triple, target.features
+    if target.is_x86 and target.system == "windows":
+        triple = "x86_64-pc-windows-elf"
+    elif target.object_format != "elf":  # calls differ from Linux's only in kinds of arguments that we never pass to C
+        triple = f"{target.architecture}-unknown-linux-gnu"
+        if not target.is_x86:
+            features += ",+reserve-x18"  # the system may change it at any time
+        if target.system == "windows":  # its stacks grow a page at a time
+            text = text.replace(" nounwind ", ' nounwind "probe-stack"="inline-asm" ')
+    return text, triple, target.cpu, features
 
 
 def link(objects: Sequence[bytes]) -> Linked:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import reduce
 
 import numpy as np
@@ -16,7 +14,7 @@ from sporeling.backends.cpu.compiler import compile_module
 from sporeling.backends.cpu.ir import Function, Module, Val
 from sporeling.backends.cpu.link import link
 from sporeling.backends.cpu.target import Target
-from sporeling.runtime.native_code import Code, address_of, private_memory
+from sporeling.runtime.native_code import Code, address_of, prefer_huge_pages, private_memory
 
 _SUMS, _TURNS = 12, 2_000_000
 _STREAMS, _BYTES = 4, 256 << 20  # more than the caches hold
@@ -33,8 +31,7 @@ def measure(target: Target, threads: int) -> tuple[float, float]:
     multiply_add, read = (signature(code.address + linked.symbols[name]) for name in names)
 
     memory = private_memory(_BYTES)
-    with suppress(OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
+    prefer_huge_pages(memory)
     np.frombuffer(memory, np.float32).fill(0)  # untouched pages would all be one
     share = _BYTES // threads // 4096 * 4096
     starts = [address_of(memory) + thread * share for thread in range(threads)]

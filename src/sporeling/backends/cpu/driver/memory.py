@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import mmap
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,7 +14,7 @@ from sporeling.backends.cpu.driver.heap import ALIGNMENT
 from sporeling.backends.cpu.views import Buffer
 from sporeling.graph import Dim
 from sporeling.graph.dims import estimate
-from sporeling.runtime.native_code import private_memory
+from sporeling.runtime.native_code import prefer_huge_pages, private_memory
 
 
 class Lifetime(NamedTuple):
@@ -88,8 +86,7 @@ class Weights:
     def gather(self) -> memoryview:
         """Move the data out of the buffers one by one, so that it is never held twice."""
         memory = private_memory(self._size + ALIGNMENT)
-        with suppress(OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
+        prefer_huge_pages(memory)
         for buffer, offset in self._offsets.items():
             data, buffer.data = buffer.data, None
             assert data is not None
