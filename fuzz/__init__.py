@@ -1,0 +1,1 @@
+"""Searches for faults with seeded random inputs. Not part of the installed package."""

@@ -1,0 +1,1 @@
+"""Random valid ONNX models, run as optimised machine code and compared with unoptimised NumPy."""
