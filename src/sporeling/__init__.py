@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from sporeling.errors import DeviceError, Error, InputError, ModelError, QueueFull, RunError, UnsupportedError
+from sporeling.runtime.arena import Arena
 from sporeling.session import Session
 from sporeling.session.kernels import register_kernel
 
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from sporeling.serving.runner import Runner
 
 __all__ = [
+    "Arena",
     "DeviceError",
     "Error",
     "InputError",

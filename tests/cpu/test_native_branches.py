@@ -145,7 +145,7 @@ def test_overlapping_bands_of_a_convolution_are_branches():
     session = Session(model(text.replace("WEIGHTS", ", ".join(map(str, w.flat)))), threads=2, parallel_branches=True)
     whole = Session(model("g (float[] x, float[] w) => (y) { y = Conv(x, w) }"), devices=["reference"])
     assert_allclose(session.run([x])["y"], whole.run([x, w])["y"], atol=1e-4)
-    assert [state.words[layout.FORKS] > 0 for state in session._idle[0].scratch.values()] == [True]
+    assert [state.words[layout.FORKS] > 0 for state in session._gate.idle[0].scratch.values()] == [True]
 
 
 def test_the_choice_is_checked():

@@ -141,7 +141,7 @@ def test_state_is_kept_only_from_runs_that_succeed(monkeypatch, devices):
 def test_a_session_is_freed_without_the_collector(devices):
     session = Session(AFFINE, devices=devices)
     session.run([X])
-    context = weakref.ref(session._idle[0])
+    context = weakref.ref(session._gate.idle[0])
     gc.disable()
     try:
         del session

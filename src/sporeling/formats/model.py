@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sporeling.errors import UnsupportedError
+from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Array, Graph, Type
 from sporeling.ops.custom import Kernels
 
@@ -29,6 +30,9 @@ class ReadOptions:
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # replace those declared; -1 is a free size
     signature: str | None = None  # which entry of a TFLite model
     kernels: Kernels = field(default_factory=dict)  # the user's, which come before the reader's own operators
+    weights: Mapping[str, Array] = field(default_factory=dict)  # replace those that the file stores under these names
+    outputs: tuple[str, ...] = ()  # tensors or nodes, in place of the model's outputs
+    labels: bool = False  # whether values keep the names of their tensors, for callbacks
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Model:
     header: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # in the format's own terms, as JSON holds it
     files: tuple[Path, ...] = ()  # other files that the weights come from
     weight_bytes: int | None = None  # as the file stores them, where the reader keeps count
+    weights: StoredWeights = field(default_factory=StoredWeights, kw_only=True)
 
 
 class UnsupportedOperators(UnsupportedError):

@@ -1,7 +1,7 @@
 """Values, nodes, graphs, types and symbolic dimensions."""
 
 from sporeling.graph.checks import AssumptionFailed, Check
-from sporeling.graph.core import Graph, Node, NotStatic, Value
+from sporeling.graph.core import Graph, Label, Node, NotStatic, Value
 from sporeling.graph.dims import Dim, Expr, Shape
 from sporeling.graph.op import Op
 from sporeling.graph.types import Array, DType, ListType, OptionalType, TensorType, Type, UnknownType
@@ -14,6 +14,7 @@ __all__ = [
     "Dim",
     "Expr",
     "Graph",
+    "Label",
     "ListType",
     "Node",
     "NotStatic",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from sporeling.graph.checks import Check
 from sporeling.graph.dims import Dim, Expr, Shape, is_symbol
@@ -16,6 +17,13 @@ class NotStatic(Exception):
     """A translation needs a rank or a constant that shows only while running. See `GraphBuilder.attempt`."""
 
 
+class Label(NamedTuple):
+    """The tensor of this name in the model's file is what these operators, in turn, make of a value."""
+
+    name: str
+    moves: tuple[Op, ...] = ()
+
+
 @dataclass(eq=False, slots=True)
 class Value:
     """A graph input, a node's result (`node`) or a constant (`data`). Constants belong to no graph."""
@@ -24,6 +32,7 @@ class Value:
     name: str = ""
     node: Node | None = None
     data: Array | None = None
+    labels: tuple[Label, ...] | None = None  # only in a plan for callbacks: see `ops.labels`
 
     @property
     def tensor(self) -> TensorType:
@@ -124,6 +133,12 @@ class Graph:
         for value in self.outputs:
             users.setdefault(value, []).append(None)
         return users
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether callbacks are to see its steps."""
+        values = (*self.inputs, *(value for node in self.nodes for value in node.outputs))
+        return any(value.labels is not None for value in values)
 
     def pruned(self) -> Graph:
         """Without the nodes that neither the outputs nor the checks need."""

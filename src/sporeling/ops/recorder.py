@@ -13,7 +13,7 @@ from sporeling.errors import ModelError, RunError
 from sporeling.graph import Check, Dim, DType, Expr, Graph, Node, NotStatic, Op, Shape, TensorType, Type, Value
 from sporeling.graph.core import whole_symbols
 from sporeling.graph.dims import LARGEST, symbol
-from sporeling.graph.types import INT64, is_integer
+from sporeling.graph.types import INT64, is_float, is_integer
 from sporeling.ops.elementwise import Cast, Dequantize, Elementwise
 from sporeling.ops.interpret import Nested, apply_reference
 from sporeling.ops.symbolic import Bind, Dims, contents, fold_dims
@@ -61,7 +61,8 @@ class Recorder:
         with np.errstate(over="ignore"):  # a mask's fill may be too large for float16
             array = np.asarray(data, dtype)
         value = Value(TensorType(array.dtype, array.shape), name, data=array)
-        if array.size > _LARGEST_SHARED_CONSTANT or array.dtype.hasobject:
+        may_be_trained = array.size > 1 and is_float(array.dtype)  # two equal biases may yet be updated apart
+        if array.size > _LARGEST_SHARED_CONSTANT or array.dtype.hasobject or may_be_trained:
             return value
         return self._constants.setdefault((array.dtype, array.shape, array.tobytes()), value)
 
@@ -107,7 +108,7 @@ class Recorder:
             raise AssertionError(f"{value} belongs to another graph")
         outer = self.parent.capture(value)
         if outer not in self.captures:
-            self.captures[outer] = Value(outer.type, outer.name)
+            self.captures[outer] = Value(outer.type, outer.name, labels=outer.labels)
             self._own.add(self.captures[outer])
         return self.captures[outer]
 

@@ -9,6 +9,7 @@ from sporeling.graph import Check, Dim, Expr, Graph, Node, TensorType, Value, di
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.control import Control, Fail, tail
 from sporeling.ops.joins import sizes_given, substituted, types_of
+from sporeling.ops.labels import label
 from sporeling.ops.lists import ListConcat, ListSplit
 from sporeling.ops.movement import Reshape
 from sporeling.ops.symbolic import Bind, Dims, contents
@@ -80,6 +81,8 @@ class Replay:
             self.values[before] = after
             if after.node is not None:
                 after.name = after.name or before.name
+            if before.labels:
+                label(after, [each._replace(moves=substituted(each.moves, self.sizes)) for each in before.labels])
 
     def _require(self, checks: Sequence[Check]) -> list[Check]:
         """Take over the checks whose symbols are bound, and give the others."""

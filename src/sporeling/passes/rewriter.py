@@ -10,6 +10,7 @@ from sporeling.errors import ModelError
 from sporeling.graph import Check, Dim, Graph, Node, NotStatic, Op, TensorType, Type, UnknownType, Value
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.elementwise import Map
+from sporeling.ops.labels import label
 from sporeling.ops.movement import Expand, Reshape
 from sporeling.ops.shapes import broadcast_shapes
 from sporeling.ops.symbolic import Dims
@@ -166,6 +167,8 @@ class Rewriter(GraphBuilder):
         self.rebuilt[old] = new
         if new.node is not None:
             new.name = new.name or old.name
+        if old.labels:
+            label(new, old.labels)
         self._count(new, len(self.source.users.get(old, ())))
 
     def _count(self, value: Value, change: int) -> None:

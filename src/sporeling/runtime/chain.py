@@ -36,7 +36,8 @@ class Chain:
                 self._overlaps[i] = Overlap()
 
     def run(self, arguments: Sequence[Any], context: Context) -> list[Any]:
-        return self._follow(arguments, context, lambda program, given: program.run(given, context), self._overlaps)
+        overlaps = {} if context.watcher else self._overlaps
+        return self._follow(arguments, context, lambda program, given: program.run(given, context), overlaps)
 
     def run_resident(self, arguments: Sequence[Any], context: Context, out: Mapping[int, Resident]) -> list[Any]:
         """The link that computes a result writes it to the caller's tensor, unless a later link reads it."""

@@ -5,11 +5,16 @@ from __future__ import annotations
 import ctypes
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sporeling.errors import RunError
 
+if TYPE_CHECKING:
+    from sporeling.runtime.arena import Arena
+    from sporeling.runtime.cores import Cores
+
 _Poll = ctypes.CFUNCTYPE(ctypes.c_int64)
+_MOST_PLANS = 9
 
 
 class Context:
@@ -25,9 +30,15 @@ class Context:
     Polling passes through the interpreter, which is what lets Python's signal handlers run, Ctrl-C's among them.
     """
 
-    def __init__(self, threads: int = 1, parallel_branches: bool | None = None) -> None:
-        self.threads, self.parallel_branches = threads, parallel_branches
+    def __init__(self, threads: int = 1, parallel_branches: bool | None = None, cores: Cores | None = None) -> None:
+        self.threads, self.parallel_branches, self.cores = threads, parallel_branches, cores
         self.scratch: dict[Any, Any] = {}  # what programs keep from run to run, such as arenas, each under its own key
+        self.arena: Arena | None = None  # where native programs take their memory from, if they share it
+        self.watcher: Any = None  # is shown each step of a plan for callbacks
+        self.thread = 0  # of the run that holds this context
+        self.has_timeout = False
+        self.plan: object = None  # of the latest run
+        self._plans: set[object] = set()  # those that `scratch` may hold memory for
         self._alarm = _Alarm()
         self.words = self._alarm.words
         polls = self._alarm.polls()
@@ -36,6 +47,14 @@ class Context:
         branches = 0 if parallel_branches is None else 1 + parallel_branches
         self.words[1:] = [ctypes.cast(self._poll, ctypes.c_void_p).value or 0, threads, branches]
         self.address = ctypes.addressof(self.words)
+
+    def turn_to(self, plan: object) -> None:
+        """A session drops old plans, and this keeps their memory from piling up here."""
+        if plan not in self._plans and len(self._plans) == _MOST_PLANS:
+            self.scratch.clear()
+            self._plans.clear()
+        self.plan = plan
+        self._plans.add(plan)
 
     def check(self) -> None:
         """What a program in Python calls between its steps."""
@@ -55,6 +74,7 @@ class Context:
         self.words[0] = 1
 
     def set_timeout(self, seconds: float) -> None:
+        self.has_timeout = True
         self._alarm.timeout, self._alarm.deadline = seconds, time.monotonic() + seconds
 
     def is_overdue(self) -> bool:
@@ -62,7 +82,7 @@ class Context:
 
     def reset(self) -> None:
         """Forget the timeout, and any order to stop."""
-        self.words[0] = 0
+        self.words[0], self.has_timeout = 0, False
         self._alarm.error, self._alarm.deadline = None, float("inf")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sporeling.errors import InputError
+from sporeling.runtime.borrowing import borrowed
 from sporeling.runtime.resident import Resident
 from sporeling.runtime.signature import Port, describe_dtype, describe_tensor
 
@@ -66,8 +67,8 @@ def _convert(port: Port, given: Any) -> Any:
 def _tensor(port: Port, dtype: np.dtype[Any], given: Any) -> _Array:
     """An array must have the right type already. Plain numbers have no type to respect, and only need to fit."""
     try:
-        array = np.asarray(given, object if dtype.hasobject else None)
-    except (ValueError, TypeError, RuntimeError) as error:
+        array = np.asarray(given, object) if dtype.hasobject else borrowed(given)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise port.mismatch(f"a {type(given).__name__} that makes no array: {error}") from None
     if dtype.hasobject:
         for item in array.flat:

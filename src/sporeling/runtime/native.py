@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sporeling import errors
 from sporeling.runtime import native_layout as layout
+from sporeling.runtime.context import Context
 from sporeling.runtime.native_code import Code, thread_pool
 from sporeling.runtime.native_state import Heap, State, Word
 from sporeling.runtime.program import Image, Step, Timing
 from sporeling.runtime.signature import dtype_named
 
 if TYPE_CHECKING:
-    from sporeling.runtime.context import Context
+    from sporeling.runtime.resident import HostArray
 
 _MOST_IDLE_BLOCKS = 4096  # a run that needed more, for a deep recursion or a long list, gives them back
 
@@ -44,7 +46,7 @@ class NativeProgram:
         self._heap = Heap(
             entry("allocate", Word, Word, Word), entry("release", None, Word, Word), entry("clear", None, Word), code
         )
-        self._pool = thread_pool(code, about["entries"]["serve"])
+        self._pool_for = partial(thread_pool, code, about["entries"]["serve"])
         self._boxed_inputs = about["boxed_inputs"]
         self._outputs = [(dtype_named(dtype), shape) for dtype, shape in about["outputs"]]
         self._boxed_outputs = [place for place, (_, shape) in enumerate(self._outputs) if shape is None]
@@ -53,9 +55,9 @@ class NativeProgram:
         self.steps = tuple(Step(name, tuple(ops), *rest) for name, ops, *rest in about["steps"])
 
     def run(self, arguments: Sequence[Any], context: Context) -> list[Any]:
-        state = context.scratch.get(self) or self._new_state(context)
+        state = context.scratch.get(self) or self._state_in(context)
         if not self._is_plain:
-            return self._run_with_heap(arguments, state, context)
+            return self._run_with_heap(arguments, state, context, {})
         if self._shapes_vary and (shapes := [array.shape for array in arguments]) != state.input_shapes:
             self._measure(arguments, state, context)
             state.input_shapes = shapes
@@ -63,12 +65,28 @@ class NativeProgram:
             results = [np.empty(shape, dtype) for shape, dtype in state.results]
         except (MemoryError, ValueError) as error:
             raise errors.RunError(f"no memory for the outputs: {error}") from None
-        if self._enter(state.pointer, (*arguments, *results)):
+        enter = self._enter if context.cores is None else partial(context.cores.call, self._enter)
+        if enter(state.pointer, (*arguments, *results)):
             raise self._failure(state, context)
         return results
 
+    def run_into(self, arguments: Sequence[Any], context: Context, out: Mapping[int, HostArray]) -> list[Any]:
+        """As `run`. A result whose size is known beforehand goes straight to its array in `out`."""
+        return self._run_with_heap(arguments, context.scratch.get(self) or self._state_in(context), context, out)
+
+    def result_shapes(self, shapes: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]] | None:
+        """Without running; None if they depend on more than the arguments' shapes. Raises as a run would."""
+        if self._boxed_inputs or self._boxed_outputs:
+            return None
+        try:
+            stand_ins = [np.broadcast_to(np.uint8(0), shape) for shape in shapes]
+        except ValueError:
+            return None
+        self._measure(stand_ins, state := self._state_in(context := Context()), context)
+        return [shape for shape, _ in state.results]
+
     def profile(self, arguments: Sequence[Any], context: Context) -> tuple[list[Any], list[Timing]]:
-        state = context.scratch.get(self) or self._new_state(context)
+        state = context.scratch.get(self) or self._state_in(context)
         totals = np.zeros((len(self.steps) + 1, 4), np.int64)
         state.words[layout.TIMINGS] = totals[1:].ctypes.data if self.steps else 0  # the row before is for no step
         try:
@@ -77,20 +95,34 @@ class NativeProgram:
             state.words[layout.TIMINGS] = 0
         return results, [Timing(nanoseconds / 1e9, *rest) for nanoseconds, *rest in totals[1:].tolist()]
 
+    @property
+    def image(self) -> Image:
+        return self._image
+
     def export(self) -> Image | None:
         return None if self._make_callback else self._image
 
-    def _new_state(self, context: Context) -> State:
-        state = State(self._heap)
-        words = state.words
-        words[layout.CONTEXT], words[layout.POOL] = context.address, self._pool
+    def _state_in(self, context: Context) -> State:
+        """A state in an arena is not kept under the usual key, since each run has to set its words again."""
+        arena = context.arena
+        key, lender = (self, None) if arena is None else ((self, arena), arena._lend(self._heap))
+        if (state := context.scratch.get(key)) is None:
+            state = context.scratch[key] = self._new_state(context, lender)
+        for field, word in state.own_words.items():
+            state.words[field] = word
+        return state
+
+    def _new_state(self, context: Context, lender: State | None) -> State:
+        state = State(self._heap, lender)
+        words = state.own_words
+        words[layout.CONTEXT] = context.address
+        words[layout.POOL] = self._pool_for(context.cores.numbers if context.cores else ())
         words[layout.WEIGHTS] = np.frombuffer(self._image.weights, np.uint8).ctypes.data
         words[layout.TABLE_SKIP], words[layout.TENSOR_SKIP] = tuple.__basicsize__, object.__basicsize__
         if self._make_callback:
             state.callback = callback = self._make_callback(state, context)
-            words[layout.CALLBACK] = ctypes.cast(callback, ctypes.c_void_p).value
+            words[layout.CALLBACK] = ctypes.cast(callback, ctypes.c_void_p).value or 0
         self._expect(state, ())
-        context.scratch[self] = state
         return state
 
     def _expect(self, state: State, sizes: Sequence[int]) -> None:
@@ -113,7 +145,9 @@ class NativeProgram:
             raise self._failure(state, context)
         self._expect(state, sizes[:])
 
-    def _run_with_heap(self, arguments: Sequence[Any], state: State, context: Context) -> list[Any]:
+    def _run_with_heap(
+        self, arguments: Sequence[Any], state: State, context: Context, out: Mapping[int, HostArray]
+    ) -> list[Any]:
         try:
             given = list(arguments)
             for place in self._boxed_inputs:
@@ -122,8 +156,9 @@ class NativeProgram:
             if shapes != state.input_shapes:
                 self._measure(given, state, context)
                 state.input_shapes = shapes
-            results = [np.empty(shape, dtype) for shape, dtype in state.results]
-            if self._enter(state.pointer, (*given, *results)):
+            results = self._room(state, out)
+            enter = self._enter if context.cores is None else partial(context.cores.call, self._enter)
+            if enter(state.pointer, (*given, *results)):
                 raise self._failure(state, context)
             for place in self._boxed_outputs:
                 results[place] = state.take(results[place].item(), self._outputs[place][0])
@@ -135,6 +170,15 @@ class NativeProgram:
         if state.words[layout.BLOCK_COUNT] > _MOST_IDLE_BLOCKS:
             state.clear()
         return results
+
+    def _room(self, state: State, out: Mapping[int, HostArray]) -> list[Any]:
+        direct = {}
+        for place, tensor in out.items():
+            if place not in self._boxed_outputs:
+                tensor.expect(state.results[place][1], state.results[place][0])
+                direct[place] = tensor.array if tensor.is_direct else None
+        arrays = (direct.get(place) for place in range(len(state.results)))
+        return [np.empty(*result) if array is None else array for result, array in zip(state.results, arrays)]
 
     def _failure(self, state: State, context: Context) -> BaseException:
         failure, first, second = state.words[layout.FAILURE : layout.SECOND + 1]

@@ -35,10 +35,13 @@ def array_at(address: int, dtype: Any, shape: tuple[int, ...]) -> Any:
 
 
 class State:
-    def __init__(self, heap: Heap) -> None:
-        self._heap = heap
+    """With a `lender`, it works in that state's words and blocks, and never at the same time as another that does."""
+
+    def __init__(self, heap: Heap, lender: State | None = None) -> None:
+        self._heap, self._lender = heap, lender
         start = -(-layout.STATE_WORDS // layout.WORKER_WORDS) * layout.WORKER_WORDS
-        self._memory = private_memory(8 * (start + layout.WORKER_WORDS * layout.MOST_THREADS))
+        size = 8 * (start + layout.WORKER_WORDS * layout.MOST_THREADS)
+        self._memory: Any = lender._memory if lender else private_memory(size)
         self.address = address_of(self._memory)
         self.pointer = ctypes.c_void_p(self.address)
         self.words = words_at(self.address, layout.STATE_WORDS)
@@ -46,9 +49,11 @@ class State:
         self.input_shapes: list[Any] | None = None  # those for which `results` holds
         self.results: list[tuple[tuple[int, ...], Any]] = []  # the shape and the type of each array to allocate
         self.callback: object = None
+        self.own_words: dict[int, int] = {}  # those that differ between the programs that share a lender
 
     def __del__(self) -> None:
-        self.clear()
+        if self._lender is None:
+            self.clear()
 
     def clear(self) -> None:
         """Give all memory back to the system."""

@@ -1,4 +1,4 @@
-"""Inputs and outputs that lie in a device's memory."""
+"""Inputs and outputs that lie in memory which the caller provides."""
 
 from __future__ import annotations
 
@@ -47,21 +47,19 @@ class Resident:
             raise MisfitOutput(self, describe_tensor(dtype, shape))
 
 
-def checked_out(out: Any, names: Sequence[str], arguments: Sequence[Any]) -> dict[int, Resident]:
-    """The caller's `out`, by the place of each output."""
-    if not isinstance(out, Mapping):
-        raise InputError(f"out must be a dict from the names of outputs to tensors, got {type(out).__name__}")
-    taken = [x for x in arguments if isinstance(x, Resident)]
-    for name, tensor in out.items():
-        if name not in names:
-            raise InputError(f"the model has no output {name!r}; its outputs are {list(names)}")
-        if not isinstance(tensor, Resident):
-            raise InputError(f"out[{name!r}] must be a sporeling.opencl.Tensor, got {type(tensor).__name__}")
-        if any(map(tensor.overlaps, taken)):
-            raise InputError(f"out[{name!r}] shares memory with an input or another output")
-        tensor.check_use(is_output=True)
-        taken.append(tensor)
-    return {names.index(name): tensor for name, tensor in out.items()}
+class HostArray(Resident):
+    """An array in `out`, over the memory of its `owner`. Generated code fills it itself if it `is_direct`."""
+
+    def __init__(self, array: np.ndarray[Any, Any], owner: Any, is_direct: bool) -> None:
+        self.array, self.owner, self.is_direct = array, owner, is_direct
+        self.dtype, self.shape = array.dtype, array.shape
+
+    def write(self, array: np.ndarray[Any, Any]) -> None:
+        if array is not self.array:
+            self.array[...] = array
+
+    def overlaps(self, other: Resident) -> bool:
+        return isinstance(other, HostArray) and np.shares_memory(self.array, other.array)
 
 
 def run_resident(
@@ -69,20 +67,27 @@ def run_resident(
 ) -> list[Any]:
     """As `program.run`. Arguments may be `Resident`, and the results at the places in `out` go there.
 
-    A program that can do so without the host has a method `run_resident(arguments, context, out)`.
+    A program that can do so without the host has a method `run_resident(arguments, context, out)`. One that can
+    fill the caller's arrays has `run_into(arguments, context, arrays)`.
     """
-    if hasattr(program, "run_resident"):
-        return list(program.run_resident(arguments, context, out))
-    return delivered(program.run([x.read() if isinstance(x, Resident) else x for x in arguments], context), out)
+    on_devices = {place: tensor for place, tensor in out.items() if not isinstance(tensor, HostArray)}
+    if hasattr(program, "run_resident") and (on_devices or any(isinstance(x, Resident) for x in arguments)):
+        return delivered(list(program.run_resident(arguments, context, on_devices)), out)
+    arguments = [x.read() if isinstance(x, Resident) else x for x in arguments]
+    if not hasattr(program, "run_into"):
+        return delivered(program.run(arguments, context), out)
+    arrays = {place: tensor for place, tensor in out.items() if isinstance(tensor, HostArray)}
+    return delivered(program.run_into(arguments, context, arrays), out)
 
 
 def delivered(results: list[Any], out: Mapping[int, Resident]) -> list[Any]:
-    """Copies the results that are not yet where `out` wants them."""
-    for place, tensor in out.items():
-        if (result := results[place]) is not tensor:
-            if not isinstance(result, np.ndarray):
-                raise MisfitOutput(tensor, f"a {type(result).__name__}")
-            tensor.expect(result.dtype, result.shape)
-            tensor.write(result)
-            results[place] = tensor
+    """Copies the results that are not yet where `out` wants them, if all fit."""
+    waiting = {place: tensor for place, tensor in out.items() if results[place] is not tensor}
+    for place, tensor in waiting.items():
+        if not isinstance(result := results[place], np.ndarray):
+            raise MisfitOutput(tensor, f"a {type(result).__name__}")
+        tensor.expect(result.dtype, result.shape)
+    for place, tensor in waiting.items():
+        tensor.write(results[place])
+        results[place] = tensor
     return results

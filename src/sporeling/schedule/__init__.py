@@ -7,6 +7,7 @@ from sporeling.schedule.backend import Backend, is_own
 from sporeling.schedule.branches import side_by_side
 from sporeling.schedule.guests import Hosts
 from sporeling.schedule.islands import arrange
+from sporeling.schedule.looks import apart
 from sporeling.schedule.placement import Choices
 from sporeling.schedule.stages import Schedule, Stage, cut
 
@@ -17,4 +18,6 @@ def schedule(graph: Graph, choices: Choices) -> Schedule:
     """Each node goes to the first back end that accepts it."""
     placements, groups = arrange(graph, choices, is_nested=False)
     groups = side_by_side(groups, placements, choices.cpu)
+    if graph.is_watched:
+        groups = apart(groups, placements)
     return cut(graph, groups, placements, next(filter(is_own, choices.backends), None), Hosts(choices, placements))

@@ -12,14 +12,15 @@ class Copy:
     """Takes values of the original. A `Dims` node is copied when something first reads it."""
 
     def __init__(self, inputs: Iterable[Value]) -> None:
-        self._copies = {value: Value(value.type, value.name) for value in inputs}
+        self._copies = {value: Value(value.type, value.name, labels=value.labels) for value in inputs}
         self._inputs = tuple(self._copies.values())
         self._nodes: list[Node] = []
 
     def add(self, op: Op, inputs: Sequence[Value], outputs: Sequence[Value], name: str) -> None:
         node = new_node(op, [self._local(value) for value in inputs], (value.type for value in outputs), name)
         self._nodes.append(node)
-        self._copies.update(zip(outputs, node.outputs))
+        for old, new in zip(outputs, node.outputs):
+            self._copies[old], new.labels = new, old.labels
 
     def finish(
         self, outputs: Sequence[Value], checks: Sequence[Check], parameters: Sequence[Expr], name: str = "main"

@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-import _thread
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from _thread import get_ident
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from numpy import ndarray
 
 from sporeling.errors import AssumptionFailed, Error, InputError, RunError
 from sporeling.runtime import watchdog
+from sporeling.runtime.arena import Arena
 from sporeling.runtime.context import Context
+from sporeling.runtime.forking import Turn
+from sporeling.runtime.gate import Gate
 from sporeling.runtime.program import Step, Timing
-from sporeling.runtime.resident import MisfitOutput, Resident, checked_out, run_resident
+from sporeling.runtime.resident import HostArray, MisfitOutput, Resident, run_resident
 from sporeling.runtime.signature import Port
+from sporeling.session import options
 from sporeling.session.devices import Devices
-from sporeling.session.options import checked_parallel_branches, checked_threads, checked_timeout
 from sporeling.session.planner import Planner, Shapes
+from sporeling.session.plans import Plans
 from sporeling.session.precision import checked_precision
 from sporeling.session.source import ModelSource
-from sporeling.session.variant import Variant
+from sporeling.session.variant import Variant, Workshop
 
 if TYPE_CHECKING:
+    from sporeling.runtime.cores import Cores
     from sporeling.schedule import Backend
+    from sporeling.session.callbacks import Callback, Watcher
 
     Device = str | tuple[str, Mapping[str, Any]] | Backend
 
@@ -49,6 +56,10 @@ class Session:
     `precision` is "fp32", "fp16", "bf16" or "int8", a dict from names or patterns to those, or the path of a plan file.
     `signature` picks one of the entries of a TFLite model by its key.
     Independent branches run side by side where that is quicker; `parallel_branches` forces that or turns it off.
+    `cores` binds the work to a list of cores, or to the "big" or "middle" ones, and makes their number the default of
+    `threads`.
+    `outputs` names tensors or nodes to give in place of the model's outputs. Sessions with one `arena` share memory.
+    `config` is the path of a MindSpore Lite configuration file.
     """
 
     def __init__(
@@ -61,35 +72,62 @@ class Session:
         pin: Mapping[str, Device] | None = None,
         signature: str | None = None,
         parallel_branches: bool | None = None,
+        cores: Iterable[int] | str | None = None,
+        outputs: Sequence[str] | None = None,
+        arena: Arena | None = None,
+        config: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._threads = checked_threads(threads)
-        self._parallel_branches = checked_parallel_branches(parallel_branches)
+        self._cores = options.checked_cores(cores)
+        self._threads = options.checked_threads(threads, self._cores)
+        self._parallel_branches = options.checked_parallel_branches(parallel_branches)
+        self._arena = options.checked_arena(arena)
+        names = () if outputs is None else options.checked_outputs(outputs)
         wanted = checked_precision(precision)
-        options = wanted, Devices(devices, pin, self._threads, wanted.default)
+        chosen = Devices(devices, pin, self._threads, wanted.default)
         self._source = ModelSource(model, signature)
-        try:
-            self._planner = Planner(self._source, *options)
-        except Error as error:
-            self._source.name_in(error)
-            raise
-        outline = self._planner.outline
+        if (configured := options.checked_config(config)) is not None:
+            configured.locate(self._source)
+            wanted = configured.hinting(wanted)
+        self._options = {  # what a pickle gives again
+            "threads": threads,
+            "devices": devices,
+            "pin": pin,
+            "signature": signature,
+            "parallel_branches": parallel_branches,
+            "cores": cores if self._cores is None or isinstance(cores, str) else list(self._cores.numbers),
+            "outputs": names or None,
+            "arena": arena,
+            "config": configured and configured.again(),
+        }
+        with self._source.named_in_errors():
+            self._plans = Plans(Workshop(self._source, wanted, chosen), names)
+        outline = self._plans.main.outline
         self._latest: Variant | None = None
         self._expected = [(port.name, None if _needs_a_look(port) else port.dtype) for port in outline.inputs]
-        self._output_names = [port.name for port in outline.outputs]
         self._state = list(outline.state)
-        self._state_lock = _thread.allocate_lock()
-        self._contexts: list[Context] = []
-        self._idle: list[Context] = []
+        self._turn = arena._turn if arena else Turn("the model's variables") if self._state else None
+        self._gate = Gate(partial(_new_context, self._threads, self._parallel_branches, self._cores, arena))
+        if configured is not None:
+            configured.finish(self)
 
     @property
     def inputs(self) -> list[Port]:
         """Each has a `name`, a `dtype` and a `shape`, in which a free dimension is a `str`."""
-        return list(self._planner.outline.inputs)
+        return list(self._plans.inputs)
 
     @property
     def outputs(self) -> list[Port]:
         """As `inputs`, in the order of the results of `run`."""
-        return list(self._planner.outline.outputs)
+        return list(self._plans.outputs)
+
+    @property
+    def weights(self) -> list[Port]:
+        """The constant tensors that `update_weights` takes, each with its `name`, `dtype` and `shape`."""
+        from sporeling.session.weights import catalogue_of
+
+        with self._source.named_in_errors():
+            self._gate.check_open()
+            return list(catalogue_of(self._plans).ports.values())
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -97,67 +135,155 @@ class Session:
         return dict(self._planner.outline.metadata)
 
     @property
-    def _header(self) -> dict[str, Any]:
-        return self._planner.outline.header
-
-    @property
     def plan(self) -> Plan:
-        """The plan of the latest run; before the first, the plan for the inputs as the file declares them."""
-        try:
+        """The plan of the latest run; before the first, the plan for the inputs as they stand."""
+        with self._source.named_in_errors():
             return Plan((self._latest or self._planner.general()).program.steps)
-        except Error as error:
-            self._source.name_in(error)
-            raise
 
     def run(
-        self, feeds: Feeds, *, timeout: float | None = None, out: Mapping[str, Resident] | None = None
+        self,
+        feeds: Feeds,
+        *,
+        timeout: float | None = None,
+        out: Feeds | None = None,
+        outputs: Sequence[str] | None = None,
+        before: Callback | None = None,
+        after: Callback | None = None,
     ) -> dict[str, Any]:
         """Run the model on a dict of inputs, or a list in the order of `inputs`. The caller owns the results.
 
         Any number of threads may call this at once. After `timeout` seconds the run ends with a `RunError`.
-        An input may be a `sporeling.opencl.Tensor`, and `out` gives such tensors for outputs to go to.
+        `out` gives arrays for results to go to. `outputs` names the tensors or nodes to give, inner ones too.
+        `before(step, inputs)` and `after(step, outputs)` see each step of the plan; False from one ends the run.
         """
-        return self._run(feeds, timeout, None, out)
+        if before is None and after is None:
+            return self._run(feeds, timeout, None, out, None, outputs)
+        from sporeling.session.callbacks import Watcher
+
+        return self._run(feeds, timeout, None, out, None, outputs, Watcher(before, after))
+
+    def resize(self, shapes: Mapping[str, Sequence[int]] | Sequence[Sequence[int]]) -> None:
+        """Give inputs new shapes, also those that the file declares as fixed. A size of -1 is free.
+
+        If the graph cannot take them, nothing changes. It waits for the runs that are under way.
+        """
+        with self._source.named_in_errors(), self._gate.alone():
+            self._adopt(self._plans.resized(shapes))
+
+    def update_weights(self, weights: Mapping[str, Any]) -> None:
+        """Replace weights by name with copies of these arrays, which have the file's layout and element type.
+
+        If the graph cannot take one of them, nothing changes. It waits for the runs that are under way.
+        """
+        from sporeling.session.weights import carried_state, updated
+
+        with self._source.named_in_errors(), self._gate.alone():
+            plans = updated(self._plans, weights)
+            self._state = carried_state(self._state, self._plans, plans)
+            self._adopt(plans)
 
     def cancel(self) -> None:
         """End the runs that are under way, each with a `RunError`. Later runs are not affected."""
-        for context in self._contexts:
+        for context in self._gate.contexts:
             context.stop(RunError("the run was cancelled"))
+
+    def close(self) -> None:
+        """Wait for the runs that are under way, and release the code, the weights, the memory and the file."""
+        with self._gate.alone(closing=True):
+            self._plans.close()
+            self._source.close()
+            self._latest, self._state, self._arena, self._turn, self._options = None, [], None, None, {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        from sporeling.session import pickling
+
+        with self._source.named_in_errors():
+            return pickling.record_of(self)
+
+    def __setstate__(self, record: dict[str, Any]) -> None:
+        from sporeling.session import pickling
+
+        pickling.restore(self, record)
 
     def __repr__(self) -> str:
         ports = (", ".join(f"{port.name}: {port.describe()}" for port in side) for side in (self.inputs, self.outputs))
         return "<sporeling.Session {}({}) -> ({})>".format(self._source.label, *ports)
 
+    @property
+    def _planner(self) -> Planner:
+        self._gate.check_open()
+        return self._plans.main
+
+    @property
+    def _header(self) -> dict[str, Any]:
+        return self._planner.outline.header
+
+    def _adopt(self, plans: Plans) -> None:
+        """Call it inside `self._gate.alone()`."""
+        if plans.main is not self._plans.main:
+            self._latest = None
+            self._gate.forget()
+        self._plans = plans
+
+    def _reset_state(self) -> None:
+        with self._gate.alone():
+            self._state = list(self._planner.outline.state)
+
     def _run(
-        self, feeds: Any, timeout: float | None, timings: list[Timing] | None, out: Any = None, steer: Any = None
+        self,
+        feeds: Any,
+        timeout: float | None,
+        timings: list[Timing] | None,
+        out: Any = None,
+        steer: Any = None,
+        outputs: Any = None,
+        watcher: Watcher | None = None,
     ) -> dict[str, Any]:
         """With `timings`, the run is profiled, and the list receives one for each step of the plan.
 
         `steer` is called with the run's context, and with None before that context may serve another run.
         """
         # This is on the path of models that take microseconds: the usual case makes few calls.
+        idle = self._gate.idle
         try:
-            context = self._idle.pop()
+            context = idle.pop()
         except IndexError:
-            self._contexts.append(context := Context(self._threads, self._parallel_branches))
-        if context.words[0]:
-            context.reset()
+            with self._source.named_in_errors():
+                idle, context = self._gate.admit()
         try:
+            context.thread = get_ident()
+            if context.words[0]:
+                context.reset()
             if steer is not None:
                 steer(context)
+            planner = self._plans.main
+            names = planner.output_names
+            if outputs is not None or watcher is not None:
+                context.watcher, (planner, names) = watcher, self._plans.for_run(outputs, has_callbacks=bool(watcher))
             arguments, shapes, has_residents = self._arguments(feeds)
             if has_residents or out is not None:
-                out = checked_out({} if out is None else out, self._output_names, arguments)
-            variant = self._planner.chosen.get(shapes) or self._planner.choose(shapes)
+                from sporeling.runtime.destinations import checked_out
+
+                out = checked_out({} if out is None else out, names, planner.output_names, arguments)
+            variant = planner.chosen.get(shapes) or self._plans.choose(planner, shapes)
             if timeout is not None:
-                context.set_timeout(checked_timeout(timeout))
-            if not self._state:
-                results = self._attempt(variant, arguments, shapes, context, timeout, timings, out)
+                context.set_timeout(options.checked_timeout(timeout))
+            if self._turn is None:
+                results = self._attempt(planner, variant, arguments, shapes, context, timings, out)
             else:
-                with self._state_lock:
-                    results = self._attempt(variant, arguments + self._state, shapes, context, timeout, timings, out)
-                    self._state = results[len(self._output_names) :]
-            return dict(zip(self._output_names, results))
+                with self._turn:
+                    results = self._attempt(planner, variant, arguments + self._state, shapes, context, timings, out)
+                    self._state = results[len(planner.output_names) :]
+            if out:
+                results = [x.owner if isinstance(x, HostArray) else x for x in results]
+            given = dict(zip(planner.output_names, results))
+            return given if outputs is None else {name: given[name] for name in names}
         except Error as error:
             self._source.name_in(error)
             raise
@@ -166,7 +292,8 @@ class Session:
                 steer(None)
             if timeout is not None:
                 context.reset()
-            self._idle.append(context)
+            context.watcher, context.thread = None, 0
+            idle.append(context)
 
     def _arguments(self, feeds: Any) -> tuple[list[Any], Shapes, bool]:
         by_name = type(feeds) is dict
@@ -183,26 +310,30 @@ class Session:
                 return arguments, shapes, False
         from sporeling.runtime.feeds import shape_of, to_arguments
 
-        ports = self._planner.outline.inputs
+        ports = self._plans.main.outline.inputs
         arguments = to_arguments(ports, feeds)
         return arguments, tuple(map(shape_of, ports, arguments)), any(isinstance(x, Resident) for x in arguments)
 
     def _attempt(
         self,
+        planner: Planner,
         variant: Variant,
         arguments: list[Any],
         shapes: Shapes,
         context: Context,
-        timeout: float | None,
         timings: list[Timing] | None,
         out: dict[int, Resident] | None,
     ) -> list[Any]:
         """Run `variant`, and if these inputs break its assumptions, one that makes none."""
         self._latest = variant
-        watched = variant.has_control_flow or timeout is not None
+        if context.plan is not variant:
+            context.turn_to(variant)
+        watched = variant.has_control_flow or context.has_timeout
         try:
             if watched:
                 watchdog.watch(context)
+            if context.watcher is not None:
+                context.watcher.follow(variant.program.steps)
             if out is not None:
                 return run_resident(variant.program, arguments, context, out)
             if timings is None:
@@ -210,15 +341,23 @@ class Session:
             results, timings[:] = variant.program.profile(arguments, context)
             return results
         except InputError as error:
-            raise self._planner.misfit(shapes, error) from None
+            if context.watcher is not None and context.watcher.has_raised:
+                raise
+            raise planner.misfit(shapes, error) from None
         except MisfitOutput as error:
-            raise error.named({tensor: self._output_names[place] for place, tensor in (out or {}).items()}) from None
+            raise error.named({tensor: planner.output_names[at] for at, tensor in (out or {}).items()}) from None
         except AssumptionFailed as error:
-            successor = self._planner.recover(variant, shapes, error)
+            successor = planner.recover(variant, shapes, error)
         finally:
             if watched:
                 watchdog.release(context)
-        return self._attempt(successor, arguments, shapes, context, timeout, timings, out)
+        return self._attempt(planner, successor, arguments, shapes, context, timings, out)
+
+
+def _new_context(threads: int, parallel_branches: bool | None, cores: Cores | None, arena: Arena | None) -> Context:
+    context = Context(threads, parallel_branches, cores)
+    context.arena = arena
+    return context
 
 
 def _needs_a_look(port: Port) -> bool:

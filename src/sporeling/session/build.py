@@ -6,25 +6,30 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sporeling.backends import lineage
 from sporeling.backends.reference import ReferenceProgram
 from sporeling.errors import Error
 from sporeling.formats import Model, ReadOptions, Source, read_model
-from sporeling.graph import Dim, Expr, Graph, ListType, OptionalType, TensorType, Type, Value
+from sporeling.graph import Array, Dim, Expr, Graph, ListType, OptionalType, TensorType, Type, Value
 from sporeling.graph.dims import estimate, is_symbol
 from sporeling.ops.custom import Custom, Kernel
+from sporeling.ops.labels import label_all
 from sporeling.ops.late import Late
 from sporeling.passes import optimize
 from sporeling.runtime.chain import Chain, Link
+from sporeling.runtime.native import NativeProgram
 from sporeling.runtime.program import Image, Program, Step
 from sporeling.runtime.signature import Port
 from sporeling.schedule import Choices, Schedule, Stage, schedule
 from sporeling.schedule.backend import is_own
 from sporeling.schedule.guests import Guest, WithGuests
+from sporeling.schedule.looks import Watched
 from sporeling.session.devices import Devices
 from sporeling.session.kernels import Registration
 from sporeling.session.precision import Precision
@@ -35,11 +40,17 @@ from sporeling.session.wishes import NodePrecisions
 Images = dict[str, Image]
 
 
-def read(source: ModelSource, recipe: Recipe, kernels: Mapping[str, Registration] | None = None) -> Model:
+def read(
+    source: ModelSource,
+    recipe: Recipe,
+    kernels: Mapping[str, Registration] | None = None,
+    weights: Mapping[str, Array] | None = None,
+) -> Model:
     reporter.get()("reading the model", 0, 0)
-    path = None if source.path is None else Path(source.path)
+    path = None if source.home is None else Path(source.home)
     own = {operator: Kernel(*entry) for operator, entry in (kernels or {}).items()}
     options = ReadOptions(recipe.cautious, dict(recipe.shapes), source.signature, kernels=own)
+    options = replace(options, outputs=recipe.outputs, labels=recipe.labels, weights=weights or {})
     return read_model(Source(source.data(), path, source.fetch), options)
 
 
@@ -48,7 +59,7 @@ def outline(model: Model, workshop: Workshop) -> Outline:
     nodes = list(model.graph.walk())
     if workshop.devices.kernels and any(isinstance(node.op, Custom | Late) for node in nodes):
         workshop.stop_caching()  # nothing tells whether a user's function has changed
-    folder = Path(workshop.source.path or "").parent
+    folder = Path(workshop.source.home or "").parent
     names = [os.fspath(file.relative_to(folder) if file.is_relative_to(folder) else file) for file in model.files]
     return Outline(
         inputs,
@@ -94,6 +105,8 @@ def program(
         if hasattr(backend, "precision_of"):
             backend.precision_of = lambda name: precisions.of(name).precision
     graph = optimize(model.graph, precisions.wishes(choices))
+    if is_watched := model.graph.is_watched:
+        label_all(graph)
     planned, built = place_and_build(graph, choices)
     stages = planned.stages
     is_whole = len(stages) == 1 and devices.are_plain
@@ -116,6 +129,11 @@ def program(
         reporter.get()("writing the cache", 0, 0)
         mapped = keep({key: cached[key] for key in keys if key in cached} | fresh)
         programs.update((key, load_image(mapped[key])) for key in fresh if key in mapped)
+    if line := lineage.current.get():
+        line.images = [each.image for each in programs.values() if isinstance(each, NativeProgram)]
+    for key, stage in zip(keys, stages) if is_watched else ():
+        if stage.backend is None or stage.backend.name != "cpu":
+            programs[key] = Watched(programs[key], stage.graph)
     links = [Link(programs[key], stage.reads, stage.writes) for key, stage in zip(keys, stages)]
     whole = _joined(links, planned, graph)
     whole.steps = tuple(map(precisions.explain, whole.steps))

@@ -7,13 +7,9 @@ where that takes work away from NumPy.
 
 from __future__ import annotations
 
-import _thread
-
 from sporeling.errors import AssumptionFailed, Error, InputError, ModelError, RunError
+from sporeling.runtime.forking import Turn
 from sporeling.runtime.signature import describe_tensor
-from sporeling.session.devices import Devices
-from sporeling.session.precision import Precision
-from sporeling.session.source import ModelSource
 from sporeling.session.variant import Recipe, Variant, Workshop, as_declared
 
 Shapes = tuple[tuple[int, ...] | None, ...]  # of each input, as `runtime.feeds.shape_of` gives it
@@ -24,18 +20,25 @@ _MOST_INPUTS_NAMED = 6
 
 
 class Planner:
-    def __init__(self, source: ModelSource, precision: Precision, devices: Devices) -> None:
+    """The recipes of its variants all start from `base`."""
+
+    def __init__(self, workshop: Workshop, base: Recipe) -> None:
         self.chosen: dict[Shapes, Variant] = {}  # only shapes that were checked, and variants that are compiled
-        self.workshop = Workshop(source, precision, devices)
+        self.workshop, self.base = workshop, base
         self._variants: dict[Recipe, Variant] = {}  # the least recently needed first
-        self._lock = _thread.allocate_lock()
+        self._lock = Turn("the session's plans")
         self._exact_shapes_help = True
         with self.workshop.turn():
-            self._first = as_declared(lambda recipe: Variant(self.workshop, recipe))
+            self._first = as_declared(lambda recipe: Variant(workshop, recipe), base)
             self.outline = self._first.outline
+            self.output_names = [port.name for port in self.outline.outputs]
             self._open_ranks = [port.shape is None for port in self.outline.inputs]
             if not any(self._open_ranks) and not self._may_gain_from_exact_shapes(self._first):
                 self._first.compile()
+
+    def variants(self) -> list[Variant]:
+        """The general one comes first."""
+        return [self._first, *self._variants.values()]
 
     def general(self) -> Variant:
         with self._lock:
@@ -98,11 +101,12 @@ class Planner:
     def _ranked(self, shapes: Shapes, cautious: bool) -> Recipe:
         ports = zip(self.outline.inputs, shapes, self._open_ranks)
         ranks = tuple((port.name, (-1,) * len(shape)) for port, shape, open_ in ports if open_ and shape is not None)
-        return Recipe(cautious, ranks)
+        return self.base._replace(cautious=cautious, shapes=self.base.shapes + ranks)
 
     def _exact(self, shapes: Shapes) -> Recipe:
         ports = zip(self.outline.inputs, shapes)
-        return Recipe(True, tuple((port.name, shape) for port, shape in ports if shape is not None))
+        exact = dict(self.base.shapes) | {port.name: shape for port, shape in ports if shape is not None}
+        return self.base._replace(cautious=True, shapes=tuple(exact.items()))
 
     def _variant(self, recipe: Recipe, shapes: Shapes) -> Variant:
         if recipe == self._first.recipe:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import mmap
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from sporeling.errors import InputError, ModelError
+from sporeling.errors import Error, InputError, ModelError
 from sporeling.runtime.cache import stamp
 
 _LARGEST_COPIED = 1 << 20  # bytes; a larger file is mapped
@@ -18,6 +19,8 @@ class ModelSource:
     def __init__(self, model: Any, signature: str | None = None) -> None:
         self.signature = signature
         self.path: str | None = None  # absolute, but with its symbolic links
+        self.home: str | None = None  # external weights lie beside this path: the model's own, unless configured
+        self.cache_folder: str | None = None  # in place of the usual one
         self.status: os.stat_result | None = None
         self.label = ""
         self.fetch: Callable[[str], object] | None = None  # brings a data file that is not beside the model yet
@@ -52,7 +55,7 @@ class ModelSource:
         except (OSError, ValueError) as error:
             raise ModelError(f"{self.label}: cannot read the file: {getattr(error, 'strerror', error)}") from None
         if stat.S_ISREG(status.st_mode):
-            self.path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+            self.home = self.path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
             self.status = status
 
     @property
@@ -73,6 +76,17 @@ class ModelSource:
         """Stop counting a mapped file as this process's memory. What is read again comes back by itself."""
         if isinstance(self._content, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
             self._content.madvise(mmap.MADV_DONTNEED)
+
+    def close(self) -> None:
+        self._content = b""
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self.name_in(error)
+            raise
 
     def name_in(self, error: Exception) -> None:
         """Start the message of `error` with the file's name."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -12,6 +12,7 @@ import numpy as np
 
 from sporeling.errors import ModelError
 from sporeling.runtime.cache import Cache, Entry
+from sporeling.runtime.forking import unforked
 from sporeling.runtime.host import cpu_identity
 from sporeling.runtime.program import Image, Program, Step
 from sporeling.runtime.signature import Port, dtype_named
@@ -39,6 +40,8 @@ class Recipe(NamedTuple):
 
     cautious: bool = False
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    outputs: tuple[str, ...] = ()
+    labels: bool = False
 
 
 class Outline(NamedTuple):
@@ -58,22 +61,33 @@ class Outline(NamedTuple):
 class Workshop:
     """What the variants of one session share."""
 
-    def __init__(self, source: ModelSource, precision: Precision, devices: Devices) -> None:
+    def __init__(self, source: ModelSource, precision: Precision, devices: Devices, *, caches: bool = True) -> None:
         self.source, self.precision, self.devices = source, precision, devices
+        self.updates: dict[str, np.ndarray[Any, Any]] = {}  # the weights that differ from the file's
+        self.catalogue: Any = None  # see `weights.catalogue_of`
         self._files: dict[str, str] = {}  # the digests of the model's other files, as first seen
-        self._cache = Cache.open() if (key := devices.cache_key) else None
+        self._cache = Cache.open(source.cache_folder) if (key := devices.cache_key) and caches else None
         if self._cache is not None:
             self._digest = source.digest = self._cache.digest(source.data(), source.status)
             self._setting = (source.signature, precision, key, os.environ.get("SPORELING_ISA", ""), cpu_identity())
+
+    def read(self, recipe: Recipe) -> Model:
+        from sporeling.session import build
+
+        return build.read(self.source, recipe, self.devices.kernels, self.updates)
+
+    def earlier(self, recipe: Recipe) -> Sequence[Image]:
+        """Of a program that differs in little but its weights."""
+        return ()
 
     def stop_caching(self) -> None:
         self._cache = None
 
     def digest_of(self, name: str) -> str:
         """Of a file next to the model; empty if it cannot be read."""
-        if self._cache is None or self.source.path is None:
+        if self._cache is None or self.source.home is None:
             return ""
-        digest = self._cache.digest_of_file(os.path.join(os.path.dirname(self.source.path), name))
+        digest = self._cache.digest_of_file(os.path.join(os.path.dirname(self.source.home), name))
         if digest and self._files.setdefault(name, digest) != digest:
             raise ModelError(f"its data file {name!r} has changed since this session opened it")
         return digest
@@ -111,6 +125,7 @@ class Variant:
     def __init__(self, workshop: Workshop, recipe: Recipe) -> None:
         self.recipe, self._workshop = recipe, workshop
         self._model: Model | None = None
+        self.images: Sequence[Image] = ()  # of the program's native stages
         with workshop.turn():
             cached = workshop.load(recipe) or workshop.load_after_others(recipe)
             self.outline, self._images = cached or (self._read(), {})
@@ -121,6 +136,7 @@ class Variant:
             with self._workshop.turn():
                 if not self._images and (cached := self._workshop.load_after_others(self.recipe)):
                     self._images = cached[1]
+                self.images = list(self._images.values())
                 self.program = load_image(self._images[WHOLE]) if WHOLE in self._images else self._build()
             if WHOLE not in self._images or self._model is not None:
                 self._free_the_originals()
@@ -131,24 +147,34 @@ class Variant:
         """Free what was read for a compile that has not come."""
         self._model = None
 
+    @unforked()
     def _read(self) -> Outline:
         from sporeling.session import build, wishes
 
         workshop, recipe = self._workshop, self.recipe
-        self._model = build.read(workshop.source, recipe, workshop.devices.kernels)
+        self._model = workshop.read(recipe)
         outline = build.outline(self._model, workshop)
         if not recipe.shapes:
-            wishes.check_fit(workshop.precision, workshop.source, self._model.graph)
-            workshop.devices.check_pins(node.name for node in self._model.graph.walk())
+            whole = self._model
+            if recipe.outputs and (workshop.precision.nodes or not workshop.devices.are_plain):
+                whole = workshop.read(Recipe(recipe.cautious))
+            wishes.check_fit(workshop.precision, workshop.source, whole.graph)
+            workshop.devices.check_pins(node.name for node in whole.graph.walk())
         if outline.late_nodes or any(port.shape is None for port in outline.inputs):
             workshop.store(recipe, outline, {})  # it may never be compiled, yet every start asks about it
         return outline
 
+    @unforked()
     def _build(self) -> Program:
+        from sporeling.backends.lineage import Lineage
         from sporeling.session import build
 
-        model = self._model or build.read(self._workshop.source, self.recipe, self._workshop.devices.kernels)
-        return build.program(model, self._workshop.devices, self._images, self._keep, self._workshop.precision)
+        workshop = self._workshop
+        model = self._model or workshop.read(self.recipe)
+        with Lineage(model.weights.decoded, workshop.earlier(self.recipe)).in_effect() as lineage:
+            program = build.program(model, workshop.devices, self._images, self._keep, workshop.precision)
+        self.images = lineage.images
+        return program
 
     def _free_the_originals(self) -> None:
         self._model = None
@@ -163,12 +189,12 @@ class Variant:
         return self._workshop.store(self.recipe, self.outline, images)
 
 
-def as_declared(read: Callable[[Recipe], T]) -> T:
+def as_declared(read: Callable[[Recipe], T], base: Recipe = Recipe()) -> T:  # noqa: B008
     """Read hopefully, unless the file gives one name to dimensions that can never be equal."""
     try:
-        return read(Recipe())
+        return read(base)
     except ModelError:
-        return read(Recipe(cautious=True))
+        return read(base._replace(cautious=True))
 
 
 def load_image(image: Image) -> Program:
@@ -185,14 +211,15 @@ def _pack(outline: Outline, images: dict[str, Image]) -> Entry:
         "images": {key: image.metadata for key, image in images.items()},
     }
     code = [image.code for image in images.values()]
-    weights = [image.weights for image in images.values()]
+    weights = [memoryview(blob) for image in images.values() for blob in (image.weights, image.notes)]
     return Entry(record, code, weights + [memoryview(array.tobytes()) for array in outline.state])
 
 
 def _unpack(entry: Entry) -> tuple[Outline, dict[str, Image]]:
     record = entry.record
-    images = dict(zip(record["images"], map(Image, record["images"].values(), entry.code, entry.weights)))
+    parts = record["images"].values(), entry.code, entry.weights[::2], entry.weights[1::2]
+    images = dict(zip(record["images"], map(Image, *parts)))
     inputs, outputs = ([Port.from_record(port) for port in side] for side in record["ports"])
-    blobs = zip(record["state"], entry.weights[len(images) :])
+    blobs = zip(record["state"], entry.weights[2 * len(images) :])
     state = [np.frombuffer(blob, dtype_named(dtype)).reshape(shape) for (dtype, shape), blob in blobs]
     return Outline(inputs, outputs, state, *record["rest"]), images

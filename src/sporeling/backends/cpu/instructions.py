@@ -65,6 +65,12 @@ class LoweredStep:
     traffic: Dim = 0  # bytes read and written
     reads: frozenset[Buffer] = frozenset()  # where the inputs of its nodes lie
     writes: frozenset[Buffer] = frozenset()  # and where its results
+    before: list[Instruction] = field(default_factory=list)  # for callbacks: see `watching`
+    after: list[Instruction] = field(default_factory=list)
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return tuple(node.op.kind for node in self.nodes) or ("Copy",)
 
 
 @dataclass(frozen=True)

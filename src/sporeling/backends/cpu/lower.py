@@ -7,6 +7,7 @@ from sporeling.backends.cpu.depth_first import chain_layers
 from sporeling.backends.cpu.fusion import fuse
 from sporeling.backends.cpu.instructions import Lowered
 from sporeling.backends.cpu.lowering import Lowering, Shared
+from sporeling.backends.cpu.watching import WatchedLowering
 from sporeling.graph import Graph, Node
 
 kernels.register_all()
@@ -25,4 +26,5 @@ def lower(graph: Graph, shared: Shared) -> Lowered:
         return found is not None and found.has_epilogue and decline(node) is None
 
     groups = fuse(graph, lambda node: decline(node) is None, has_epilogue)
-    return Lowering(shared, graph, chain_layers(shared.module.target, graph, groups)).run()
+    lowering = WatchedLowering if graph.is_watched else Lowering
+    return lowering(shared, graph, chain_layers(shared.module.target, graph, groups)).run()

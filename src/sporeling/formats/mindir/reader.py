@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
+
 from sporeling.errors import ModelError, UnsupportedError
 from sporeling.formats.mindir.constants import DTYPES, Constants, describes_result, tensors_in
 from sporeling.formats.mindir.in_place import resolve_in_place
-from sporeling.formats.mindir.messages import ATTRIBUTE, GRAPH, MODEL, NODE, PRIMITIVE, TENSOR, VALUE_INFO, Message
+from sporeling.formats.mindir.messages import (
+    ATTRIBUTE,
+    GRAPH,
+    MAP_ENTRY,
+    MODEL,
+    NODE,
+    PRIMITIVE,
+    TENSOR,
+    VALUE_INFO,
+    Message,
+)
 from sporeling.formats.mindir.operators import OPERATORS
 from sporeling.formats.model import Model, ReadOptions, Source
 from sporeling.formats.ms.operators import PRIMITIVES
@@ -17,6 +30,7 @@ from sporeling.formats.ms.program import Function, Port, Program, Step, count_op
 from sporeling.formats.ms.table import Operator
 from sporeling.formats.ms.translate import CONTROL, translate
 from sporeling.formats.ms.weights import Levels, channel_axis
+from sporeling.formats.weights import StoredWeights
 
 _UNKNOWN_RANK = -2
 _CHANNELS_LAST = (1, "NHWC", "NDHWC")
@@ -37,25 +51,32 @@ def read(source: Source, options: ReadOptions) -> Model:
         raise ModelError("the file holds no graph: it is no ONNX, .ms, MindIR or TFLite model")
     if model.integers("little_endian") == [0]:
         raise UnsupportedError("this MindIR file was written on a big-endian machine")
-    stored = Constants(source)
-    program = _Layout(model, stored).program
-    told = {
-        "producer": f"{model.text('producer')} {model.text('model_version')}",
-        "ir_version": model.text("ir_version"),
-    }
-    metadata = {key: text.strip() for key, text in told.items() if text.strip()}
-    facts = {"format": "mindir", "metadata": metadata, "files": stored.external.paths}
+    stored, weights = Constants(source), StoredWeights(options.weights)
+    program = _Layout(model, stored, weights).program
+    facts = {"format": "mindir", "metadata": _metadata(model, stored), "files": stored.external.paths}
     named = ((step.kind, step.name) for function in program.functions for step in function.steps)
     counts = count_operators(named, set(operator_names()), program.inputs, program.outputs, **facts)
     resolve_in_place(program)
-    return translate(program, options, operators=counts, **facts)
+    return translate(program, options, operators=counts, weights=weights, **facts)
+
+
+def _metadata(model: Message, stored: Constants) -> dict[str, str]:
+    own = {entry.text("key"): entry.text("value") for entry in model.messages("user_info", MAP_ENTRY)}
+    attributes = stored.attributes(model.messages("graph", GRAPH)[-1])
+    told = {
+        "producer": f"{model.text('producer')} {model.text('model_version')}",
+        "ir_version": model.text("ir_version"),
+        "user_info": json.dumps(own, ensure_ascii=False, separators=(",", ":"), sort_keys=True) if own else "",
+        **{key: attributes.get(key) for key in ("input_shape", "dynamic_dims")},
+    }
+    return {key: text.strip() for key, text in told.items() if isinstance(text, str) and text.strip()}
 
 
 class _Layout:
     """Constants, weights and graphs are known by name in the whole file."""
 
-    def __init__(self, model: Message, stored: Constants) -> None:
-        self.stored = stored
+    def __init__(self, model: Message, stored: Constants, weights: StoredWeights) -> None:
+        self.stored, self.weights = stored, weights
         graphs = model.messages("graph", GRAPH)[-1:] + model.messages("functions", GRAPH)
         functions = [Function(graph.text("name")) for graph in graphs]
         self.constants: dict[Hashable, Any] = {function.name: function for function in functions}
@@ -73,12 +94,14 @@ class _Layout:
         entry = functions[0]
         inputs = [self._input(info, entry) for info in graphs[0].messages("input", VALUE_INFO)]
         outputs = [port for info in graphs[0].messages("output", VALUE_INFO) for port in self._outputs(info, entry)]
-        self.program = Program(entry, functions, self.constants, self.names, inputs, outputs)
+        tensors = {key: _short(str(key), each) for each in functions for step in each.steps for key in step.outputs}
+        self.program = Program(entry, functions, self.constants, self.names, inputs, outputs, tensors)
 
     def _fill(self, function: Function, graph: Message) -> None:
         for tensor in graph.messages("parameter", TENSOR):
             name = tensor.text("name")
-            self.constants[name], self.names[name] = self.stored.array(tensor), _short(name, function)
+            self.names[name] = _short(name, function)
+            self.constants[name] = self._weight(self.stored.array(tensor), self.names[name])
             if self.constants[name].dtype.kind in "iu" and (levels := self.stored.levels(tensor)):
                 self.levels[name] = levels
         function.inputs = tuple(info.text("name") for info in graph.messages("input", VALUE_INFO))
@@ -89,9 +112,15 @@ class _Layout:
         for node in graph.messages("node", NODE):
             if node.text("op_type") == "Constant":
                 values = node.messages("attribute", ATTRIBUTE)
-                self.constants[node.text("output")] = self.stored.value(values[0]) if values else None
+                name, value = node.text("output"), self.stored.value(values[0]) if values else None
+                is_tensor = isinstance(value, np.ndarray)
+                self.constants[name] = self._weight(value, _short(name, function)) if is_tensor else value
             else:
                 function.steps.append(self._step(node, function))
+
+    def _weight(self, array: Any, name: str) -> Any:
+        self.weights.declare(key := object(), name, lambda: array)
+        return self.weights[key]
 
     def _step(self, node: Message, function: Function) -> Step:
         kind, inputs, output = node.text("op_type"), tuple(node.texts("input")), node.text("output")

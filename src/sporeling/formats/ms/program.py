@@ -63,6 +63,7 @@ class Program:
     names: Mapping[Hashable, str]  # of the weights
     inputs: list[Port]
     outputs: list[Port]
+    tensors: Mapping[Hashable, str]  # the names of what the steps compute
 
 
 def count_operators(

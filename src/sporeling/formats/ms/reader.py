@@ -20,6 +20,7 @@ from sporeling.formats.ms.schema import DTYPES, TENSOR_LIST, Record, primitive_o
 from sporeling.formats.ms.tensors import Tensor
 from sporeling.formats.ms.translate import translate
 from sporeling.formats.ms.weights import Decoder, Levels, channel_axis
+from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Array, ListType
 from sporeling.graph.types import FLOAT16, FLOAT32
 
@@ -39,8 +40,8 @@ def operator_names() -> list[str]:
 
 def read(source: Source, options: ReadOptions) -> Model:
     root = _root(source.data)
-    decoder, external = Decoder(len(source.data)), ExternalFiles(source)
-    tensors = [Tensor(index, record, decoder, external) for index, record in enumerate(root["allTensors"])]
+    decoder, external, weights = Decoder(len(source.data)), ExternalFiles(source), StoredWeights(options.weights)
+    tensors = [Tensor(index, record, decoder, external, weights) for index, record in enumerate(root["allTensors"])]
     nodes = [_node(index, record, tensors) for index, record in enumerate(root["nodes"])]
     program = _Layout(tensors, nodes, root).program
     told = {"name": root["name"], "version": root["version"], "converted from": _FRAMEWORKS.get(root["fmkType"])}
@@ -50,7 +51,7 @@ def read(source: Source, options: ReadOptions) -> Model:
     counts = count_operators(named, known, program.inputs, program.outputs, **facts)
     kinds = (_DEVICES.get(record["deviceType"]) for record in root["nodes"])
     tags = {node.name: kind for node, kind in zip(nodes, kinds) if kind}
-    return translate(program, options, operators=counts, tags=tags, **facts)
+    return translate(program, options, operators=counts, tags=tags, weights=weights, **facts)
 
 
 def _root(data: memoryview) -> Record:
@@ -136,6 +137,9 @@ class _Layout:
         self.functions = [Function(name, tuple(_indices(given))) for name, given, _, _ in bodies]
         self.computed: set[Hashable] = {tensor.index for node in nodes for tensor in node.outputs}
         self.computed.update(*(function.inputs for function in self.functions))
+        for tensor in tensors:
+            if tensor.index not in self.computed and tensor.is_stored:
+                tensor.declare()
         for function, (_, _, body, results) in zip(self.functions, bodies):
             final = len(bodies) == 1 or set(results) == set(outputs)
             self._fill(function, body, outputs if final else results)
@@ -146,6 +150,7 @@ class _Layout:
             self.names,
             [tensor.port(f"input{index}") for index, tensor in enumerate(inputs)],
             [tensor.port(f"output{index}") for index, tensor in enumerate(outputs)],
+            {tensor.index: tensor.name or f"tensor{tensor.index}" for node in nodes for tensor in node.outputs},
         )
 
     def _fill(self, function: Function, body: list[_Node], results: list[Tensor]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -24,6 +24,7 @@ from sporeling.formats.ms.closures import (
 )
 from sporeling.formats.ms.program import Function, Port, Program, Step
 from sporeling.formats.ms.table import Operator, Values, as_value, describe
+from sporeling.formats.names import Names
 from sporeling.graph import ListType, NotStatic, TensorType, Type, UnknownType, Value
 from sporeling.graph.types import BOOL, INT32, is_float, is_integer
 from sporeling.ops import structured
@@ -52,6 +53,8 @@ def translate(program: Program, options: ReadOptions, **facts: Any) -> Model:
     if len(inputs) < len(program.inputs):
         raise ModelError(f"two inputs have one name, among {[port.name for port in program.inputs]}")
     given = [b.input(type_, name) for name, type_ in inputs.items()]
+    names = Names(b, options)
+    Names.note(b, "", zip(inputs, given))
     first_state = tuple(widen(program.constants[name]) for name in translator.variables)
     state = tuple(b.input(TensorType(array.dtype, array.shape)) for array in first_state)
     arguments = tuple(_cast(b, value, working_dtype(value.dtype)) for value in given)
@@ -59,7 +62,7 @@ def translate(program: Program, options: ReadOptions, **facts: Any) -> Model:
         result, state = translator.run(b, program.entry, arguments, state)
     except RecursionError:
         raise UnsupportedError("the model's subgraphs or closures are nested too deeply") from None
-    outputs = _outputs(b, _read_variables(result, state), program.outputs)
+    outputs = names.outputs(_outputs(b, _read_variables(result, state), program.outputs))
     graph = b.finish([*outputs.values(), *state])
     types = {name: value.type for name, value in outputs.items()}
     return Model(graph=graph, inputs=inputs, outputs=types, state=first_state, **facts)
@@ -192,6 +195,16 @@ class _Frame:
                 raise
             raise type(error)(f"node {step.name!r} ({step.kind}): {error}") from error
         self.items.update(zip(step.outputs, results))
+        Names.note(self.b, step.name, self._named(step, results))
+
+    def _named(self, step: Step, results: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+        for key, result in zip(step.outputs, results):
+            if (name := self.translator.program.tensors.get(key)) is None:
+                continue
+            if isinstance(result, tuple):
+                yield from ((f"{name}:{position}", item) for position, item in enumerate(result))
+            else:
+                yield name, result
 
     def _convert(self, step: Step, operator: Operator, inputs: tuple[Any, ...]) -> Any:
         skeleton, values = take_apart(_read_variables(inputs, self.state))

@@ -9,6 +9,7 @@ from typing import Any
 
 from sporeling.errors import ModelError
 from sporeling.formats.model import Model, ReadOptions, Source, UnsupportedOperators
+from sporeling.formats.names import Names
 from sporeling.formats.onnx import converters, wire  # noqa: F401  (importing the converters registers them)
 from sporeling.formats.onnx.header import header_of
 from sporeling.formats.onnx.messages import ModelProto, ValueInfoProto
@@ -17,6 +18,8 @@ from sporeling.formats.onnx.registry import CONVERTERS, MAP_VALUES
 from sporeling.formats.onnx.tensors import Tensors
 from sporeling.formats.onnx.translate import Translator
 from sporeling.formats.onnx.types import declared_type, element_type, is_name
+from sporeling.formats.onnx.weights import declare_weights
+from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Expr, ListType, OptionalType, TensorType, Type, Value
 from sporeling.graph.dims import symbol
 from sporeling.ops.builder import GraphBuilder
@@ -45,13 +48,17 @@ def read(source: Source, options: ReadOptions) -> Model:
     check_calls(main, functions)
 
     b, tensors = GraphBuilder(cautious=options.cautious), Tensors(source)
+    names = Names(b, options)
     for info in declared:
         if code := info.type.map_type.value_type.tensor_type.elem_type:
             b.shared[MAP_VALUES, info.name] = element_type(code)
     arguments = [_argument(b, name, type_) for name, type_ in inputs.items()]
-    translator = Translator(tensors, functions, versions, kernels=options.kernels)
-    results = dict(zip(main.outputs, translator.run(main, {}, b, arguments)))
-    outputs = {info.name: _output_type(info, results[info.name].type) for info in proto.graph.output}
+    facts["weights"] = weights = StoredWeights(options.weights)
+    declare_weights(weights, tensors, [main, *(function.block for function in functions.values())])
+    translator = Translator(tensors, functions, versions, weights=weights, kernels=options.kernels)
+    results = names.outputs(dict(zip(main.outputs, translator.run(main, {}, b, arguments))))
+    infos = {info.name: info for info in proto.graph.output}
+    outputs = {name: _output_type(infos[name], x.type) if name in infos else x.type for name, x in results.items()}
     facts |= {"files": tensors.files.paths, "weight_bytes": tensors.stored_bytes, "header": header_of(proto)}
     return Model("onnx", b.finish(list(results.values())), outputs=outputs, **facts)
 

@@ -8,12 +8,14 @@ from functools import partial
 from typing import Any
 
 from sporeling.errors import ModelError, UnsupportedError
+from sporeling.formats.names import Names
 from sporeling.formats.onnx.messages import AttributeProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
 from sporeling.formats.onnx.nodes import Block, Function, FunctionKey, SourceNode
 from sporeling.formats.onnx.placeholders import assume_real
 from sporeling.formats.onnx.registry import CONVERTERS, Body
 from sporeling.formats.onnx.tensors import Tensors
 from sporeling.formats.onnx.types import declared_type
+from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Type, Value
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.custom import Kernels, apply_kernel
@@ -37,19 +39,19 @@ class Translator:
     prefix: str = ""  # of the names of nodes and values
     stored: dict[Block, dict[str, Value]] = field(default_factory=dict)  # bodies are traced again and again
     kernels: Kernels = field(default_factory=dict)
+    weights: StoredWeights = field(kw_only=True)
 
     def run(
         self, block: Block, outer: Scope, b: GraphBuilder, arguments: Sequence[Value | None], *, is_branch: bool = False
     ) -> list[Value]:
         if block not in self.stored:
-            self.stored[block] = {
-                name: b.constant(self.tensors.array(t), name=name) for name, t in block.stored.items()
-            }
+            self.stored[block] = {name: b.constant(self.weights[block, name], name=name) for name in block.stored}
         stored = self.stored[block]
         names = block.inputs if len(arguments) == len(block.inputs) else [n for n in block.inputs if n not in stored]
         if len(arguments) != len(names):
             raise ModelError(f"the graph takes {len(names)} inputs, but is given {len(arguments)}")
         scope = {"": None, **outer, **stored, **dict(zip(names, arguments))}
+        Names.note(b, "", ((self.prefix + str(name), scope[name]) for name in (*stored, *names)))
         origin = b.origin
         for node in block.nodes:
             b.origin = self.prefix + node.name
@@ -59,6 +61,8 @@ class Translator:
             for name, value in zip(filter(None, node.outputs), self._node(b, node, scope)):
                 scope[name] = value
                 value.name = value.name or self.prefix + str(name)
+            results = ((self.prefix + str(name), scope[name]) for name in node.outputs)
+            Names.note(b, self.prefix + node.name, results)
         b.origin = origin
         if missing := [name for name in block.outputs if scope.get(name) is None]:
             raise ModelError(f"nothing defines the output {missing[0]!r}")
@@ -98,6 +102,8 @@ class Translator:
         results: Sequence[Value | None]
         if node.key in self.functions:
             results = self._call(b, node, self.functions[node.key], scope)
+        elif node in self.weights:
+            results = [b.constant(self.weights[node])]
         elif node.operator in CONVERTERS:
             attributes = {name: self._decode(*pair, scope) for name, pair in self._attributes(node).items()}
             opset = self.versions.get(node.domain, 1)

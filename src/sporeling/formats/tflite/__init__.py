@@ -7,11 +7,13 @@ from collections.abc import Iterable, Sequence
 
 from sporeling.errors import InputError, ModelError, UnsupportedError
 from sporeling.formats.model import Model, ReadOptions, Source, UnsupportedOperators
+from sporeling.formats.names import Names
 from sporeling.formats.tflite import operators as operators  # fills the table
-from sporeling.formats.tflite.file import File, Subgraph, Tensor, blaming
+from sporeling.formats.tflite.file import Cut, File, Subgraph, Tensor, blaming
 from sporeling.formats.tflite.scope import Item, Scope, values
 from sporeling.formats.tflite.state import declare_variables
 from sporeling.formats.tflite.table import TABLE, reachable
+from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Check, TensorType, Type, UnknownType, Value
 from sporeling.graph.dims import symbol
 from sporeling.ops.builder import GraphBuilder
@@ -23,7 +25,7 @@ def operator_names() -> list[str]:
 
 def read(source: Source, options: ReadOptions) -> Model:
     file = File(source.data)
-    if options.signature is not None and options.signature not in list(file.signatures):
+    if not isinstance(options.signature, Cut | None) and options.signature not in list(file.signatures):
         raise InputError(f"the model has no signature {options.signature!r}; it has {list(file.signatures)}")
     entry = file.signature(options.signature)
     subgraphs = reachable([entry.subgraph])
@@ -35,18 +37,27 @@ def read(source: Source, options: ReadOptions) -> Model:
         facts = {"inputs": inputs, "outputs": outputs, "metadata": file.metadata, "operators": counts}
         raise UnsupportedOperators.of(unknown, format="tflite", **facts)
 
+    weights = StoredWeights(options.weights)
+    for subgraph in subgraphs:
+        for tensor in subgraph.tensors:
+            if not tensor.is_variable and tensor not in subgraph.inputs:
+                tensor.declare_in(weights)
     b, scope = GraphBuilder(cautious=options.cautious), Scope(kernels=options.kernels)
     known: dict[Tensor, Item] = {tensor: b.input(inputs[name], name) for name, tensor in sources.items()}
+    names = Names(b, options)
+    Names.note(b, "", ((name, known[tensor]) for name, tensor in sources.items()))
     state = declare_variables(b, scope, subgraphs)
     before = dict(scope.variables)
 
-    results = values(scope.run(b, entry.subgraph, known, list(targets.values())))
+    results = names.outputs(dict(zip(targets, values(scope.run(b, entry.subgraph, known, list(targets.values()))))))
     if not results and not state:
         raise ModelError("the model has no outputs")
     after = [_like(b, scope.variables[key], old) for key, old in before.items()]
-    outputs = {name: result.type for name, result in zip(targets, results)}
-    graph, weight_bytes = b.finish(results + after), sum(file.weight_bytes.values())
-    return Model("tflite", graph, inputs, outputs, state, file.metadata, counts, weight_bytes=weight_bytes)
+    outputs = {name: result.type for name, result in results.items()}
+    graph, size = b.finish([*results.values(), *after]), sum(file.weight_bytes.values())
+    variables = [key.key if isinstance(key, Tensor) else repr(key) for key in before]
+    facts = {"weight_bytes": size, "weights": weights, "header": {"variables": variables}}
+    return Model("tflite", graph, inputs, outputs, state, file.metadata, counts, **facts)
 
 
 def _unsupported(subgraphs: Sequence[Subgraph]) -> dict[str, list[str]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from sporeling.errors import ModelError
+from sporeling.formats.names import Names
 from sporeling.formats.tflite.file import Operator, Subgraph, Tensor, blaming
 from sporeling.formats.tflite.kernels import kernel_row
 from sporeling.formats.tflite.quantization import as_signed, to_real, to_stored
@@ -69,6 +70,8 @@ class Scope:
                 known[tensor] = result
                 if isinstance(result, Value) and result.node is not None and not result.name:
                     result.name = tensor.name
+            Names.note(b, "", ((tensor.name, known.get(tensor)) for tensor in op.inputs if tensor))
+            Names.note(b, op.name, ((tensor.name, known[tensor]) for tensor in op.outputs))
         self.running.pop()
         b.origin = origin
         return [read(tensor) for tensor in wanted]

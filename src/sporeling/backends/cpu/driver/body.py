@@ -20,6 +20,7 @@ from sporeling.backends.cpu.driver.writer import Writer
 from sporeling.backends.cpu.instructions import Delegated, Instruction, Launch, LoweredStep, ReadDims, WriteDims
 from sporeling.backends.cpu.lower import decline, lower
 from sporeling.backends.cpu.views import Buffer, View
+from sporeling.backends.cpu.watching import in_turn
 from sporeling.graph import Dim, Expr, Graph, Node, Op, Value
 from sporeling.graph.dims import LARGEST, symbols_of
 from sporeling.ops.control import tail
@@ -60,6 +61,8 @@ class Body:
         computed = tuple(dict.fromkeys(value for value in graph.outputs if value.node is not None))
         lowered = lower(replace(graph, outputs=computed), w.shared)
         self._stretches = list(branches.stretches(lowered.steps, set(lowered.inputs)))
+        if graph.is_watched:
+            self._stretches = in_turn(self._stretches)
         steps = (step for stretch in self._stretches for branch in stretch for step in branch)
         self._storage = dict(zip((*graph.inputs, *computed), (*lowered.inputs, *lowered.outputs)))
         self._places: dict[Storage, Place] = dict(zip(lowered.inputs, inputs))
@@ -230,13 +233,12 @@ class Body:
         self.let_go()
 
     def _add_step(self, step: LoweredStep) -> None:
-        last = step.instructions[-1]
+        last = step.instructions[-1 - len(step.after)]
         in_numpy = isinstance(last, Delegated) and type(last.node.op) not in HANDLERS
         reason = decline(step.nodes[0]) if in_numpy else None
-        kinds = tuple(node.op.kind for node in step.nodes) or ("Copy",)
         self.step = len(self.w.steps)
         self.w.steps.append(
-            Step(step.name, kinds, "reference" if in_numpy else "cpu", precision_of(step.nodes), reason or "")
+            Step(step.name, step.kinds, "reference" if in_numpy else "cpu", precision_of(step.nodes), reason or "")
         )
 
     def _write(self, instruction: Instruction, step: LoweredStep, *, is_first: bool) -> None:

@@ -1,0 +1,89 @@
+"""Lets any number of runs of a session go at once, or one change by itself."""
+
+from __future__ import annotations
+
+import _thread
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from sporeling.errors import RunError
+from sporeling.runtime.context import Context
+from sporeling.runtime.forking import Turn, abandon, survivors
+
+_FIRST_WAIT, _LONGEST_WAIT = 5e-5, 2e-3  # seconds
+
+
+class Gate:
+    """A run takes a context from `idle`, sets its `thread`, and undoes both at its end. That needs no lock.
+
+    If the list is empty, it calls `admit`. A change puts an empty list in its place, and waits for every context.
+    """
+
+    def __init__(self, new_context: Callable[[], Context]) -> None:
+        self.idle: list[Context] = []
+        self.contexts: list[Context] = []
+        self._new_context = new_context
+        self._turn = Turn("the session")
+        self._returns = self.idle  # where the contexts go back to
+        self._is_closed = False
+        survivors.add(self)
+
+    def admit(self) -> tuple[list[Context], Context]:
+        """A context, and the list to give it back to."""
+        if self._is_inside():  # from a callback: a change may be waiting for the run around it
+            return [], self._new_context()
+        with self._turn:
+            self.check_open()
+            try:
+                return self.idle, self.idle.pop()
+            except IndexError:
+                self.contexts.append(context := self._new_context())
+                return self.idle, context
+
+    @contextmanager
+    def alone(self, *, closing: bool = False) -> Iterator[None]:
+        """Waits for the runs that are under way, and holds back new ones."""
+        if self._is_inside():
+            raise RunError("a session cannot be changed or closed from inside one of its runs")
+        with self._turn:
+            if not closing:
+                self.check_open()
+            home, self.idle = self._returns, []
+            gathered: list[Context] = []
+            try:
+                self._gather(home, gathered)
+                if closing and not self._is_closed:
+                    self._is_closed, self.contexts = True, []
+                    del self._new_context  # it may hold an arena
+                yield
+            finally:
+                home += [context for context in gathered if context in self.contexts]
+                self.idle = home
+
+    def forget(self) -> None:
+        """Inside `alone`: free the memory that runs have kept for the next."""
+        self.contexts = []
+
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise RunError("the session is closed")
+
+    def after_fork(self) -> None:
+        me, self.idle = _thread.get_ident(), self._returns
+        kept = [context for context in self.contexts if context in self.idle or context.thread == me]
+        abandon([context for context in self.contexts if context not in kept])
+        self.contexts = kept
+
+    def _is_inside(self) -> bool:
+        me = _thread.get_ident()
+        return any(context.thread == me for context in self.contexts)
+
+    def _gather(self, home: list[Context], gathered: list[Context]) -> None:
+        wait = _FIRST_WAIT
+        while len(gathered) < len(self.contexts):
+            try:
+                gathered.append(home.pop())
+            except IndexError:
+                time.sleep(wait)
+                wait = min(2 * wait, _LONGEST_WAIT)
