@@ -15,7 +15,7 @@ from tests.passes.harness import H, N, W, count, flops, kinds, only, optimized
 @pytest.mark.parametrize(
     "spell",
     [
-        lambda b, x: b.add(b.mul(1, b.div(b.sub(x, 0), 1)), b.constant(np.zeros(4, np.float32))),
+        lambda b, x: b.add(b.mul(1, b.div(b.sub(x, 0), 1)), b.constant(np.zeros(1, np.float32))),
         lambda b, x: b.cast(b.cast(x, np.float64), np.float32),
         lambda b, x: b.mul(x, b.exp(b.expand(b.constant(0, np.float32), x.shape))),
         lambda b, x: b.where(b.constant(True), x, 0),
@@ -29,7 +29,12 @@ def test_identity_disappears(b, spell):
 
 
 def test_a_neutral_operand_still_broadcasts(b):
-    assert count(optimized(b, b.mul(b.tensor(N, 1), b.constant(np.ones(3, np.float32)))), "Expand") == 1
+    indices = b.cast(b.tensor(N, 1), np.int32)
+    assert count(optimized(b, b.mul(indices, b.constant(np.ones(3, np.int32)))), "Expand") == 1
+
+
+def test_a_bias_of_zeros_stays_for_its_update(b):
+    assert count(optimized(b, b.add(b.tensor(N, 4), b.constant(np.zeros(4, np.float32)))), "Add") == 1
 
 
 @pytest.mark.parametrize("through", [np.float16, np.int32])

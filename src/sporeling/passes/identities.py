@@ -63,9 +63,15 @@ def drop_neutral_operand(b: Rewriter, op: Map, left: Value, right: Value) -> Val
     if op.function == "and" and left.dtype != bool:
         return None
     for x, other in [(left, right), (right, left)][: 1 + commutes]:
-        if _holds_only(other, neutral):
+        if _holds_only(other, neutral) and not _may_be_trained(op, other, x):
             return b.expand(x, other.shape)
     return None
+
+
+def _may_be_trained(op: Map, constant: Value, x: Value) -> bool:
+    """A bias of zeros or a gain of ones costs next to nothing, and an update of it then needs no other code."""
+    is_per_channel = constant.size != 1 or (constant.rank > 0 and x.shape[-1:] == (1,))
+    return op.function in ("add", "sub", "mul", "div") and is_float(constant.dtype) and is_per_channel
 
 
 @identities.rule(Where)

@@ -34,6 +34,7 @@ class Image(NamedTuple):
     metadata: dict[str, Any]  # what JSON can hold; tuples may come back as lists
     code: bytes
     weights: memoryview
+    notes: bytes | memoryview = b""  # the back end's own, for when the weights are updated
 
 
 class Program(Protocol):

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sporeling.backends.cpu.compiler import Compilation
+from sporeling.backends import lineage
+from sporeling.backends.cpu.compiler import Compilation, Compiled
 from sporeling.backends.cpu.driver import HANDLERS, make_callback, write_driver
 from sporeling.backends.cpu.ir import NATIVE_DTYPES, Module, is_narrow
 from sporeling.backends.cpu.link import link
 from sporeling.backends.cpu.lower import decline
+from sporeling.backends.cpu.notes import Notes
+from sporeling.backends.cpu.repacking import Repacking
 from sporeling.backends.cpu.target import Target, host_target
 from sporeling.errors import UnsupportedError
 from sporeling.graph import Graph, ListType, Node, OptionalType, TensorType, Type
@@ -52,15 +55,30 @@ class CpuBackend:
         for value in graph.inputs + graph.outputs:
             if value.is_unknown or value.dtype.hasobject:
                 raise UnsupportedError(f"generated code cannot hold {value.type}")
-        module = Module(self.target)
-        with Compilation(module) as compilation:
-            driver = write_driver(graph, module, isolated=isolated)
+        module, (repacking, objects) = Module(self.target), self._inheritance()
+        with Compilation(module, objects) as compilation:
+            driver = write_driver(graph, module, isolated=isolated, repacking=repacking)
             weights = driver.weights.gather()
-            linked = link(compilation.finish(driver.entries.values(), progress))
+            linked = compilation.with_numbers(link(compilation.finish(driver.entries.values(), progress)))
         entries = {role: linked.symbols[name] for role, name in driver.entries.items()}
         image = Image({**driver.metadata, "entries": entries, "imports": linked.imports}, linked.code, weights)
+        if repacking:
+            image = image._replace(notes=Notes(self._machine, compilation.objects, repacking.ledger).to_bytes())
         needs_python = driver.callbacks or driver.kept
         return image, partial(make_callback, driver.callbacks, driver.kept) if needs_python else None
+
+    @property
+    def _machine(self) -> str:
+        return f"{self.target.triple} {self.target.cpu} {self.target.features} {self.target.vector_bytes}"
+
+    def _inheritance(self) -> tuple[Repacking | None, list[Compiled]]:
+        """The packed weights and the objects of the program that this one replaces."""
+        if (line := lineage.current.get()) is None:
+            return None, []
+        earlier = next(line.earlier, None)
+        if earlier is None or (notes := Notes.of(earlier.notes)) is None or notes.machine != self._machine:
+            return Repacking(line), []
+        return Repacking(line, notes.ledger, earlier.weights), notes.objects
 
 
 def _can_hold(type_: Type) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import marshal
 import os
 import subprocess
@@ -12,10 +13,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from queue import Empty, SimpleQueue
-from typing import Self
+from typing import NamedTuple, Self
 
 from sporeling.backends.cpu import llvm
 from sporeling.backends.cpu.ir import Module
+from sporeling.backends.cpu.link import Linked, elf_request
 from sporeling.runtime.host import usable_cores
 from sporeling.schedule.backend import Progress
 
@@ -23,6 +25,14 @@ _BATCH_LINES = 1500
 _EARLY_LINES = 150  # a shorter function may yet be written in line, and never be called
 _LINES_PER_PROCESS = 4000  # LLVM needs twice as long for these as Python needs to start
 _MOST_PROCESSES = 8
+
+
+class Compiled(NamedTuple):
+    """An object file, and enough about it to use it again."""
+
+    code: bytes
+    definitions: dict[str, bytes]  # a digest of each
+    callees: list[str]
 
 
 def compile_module(module: Module, roots: Iterable[str], progress: Progress | None = None) -> list[bytes]:
@@ -42,10 +52,16 @@ def text_of(module: Module, names: Sequence[str]) -> str:
 
 
 class Compilation:
-    """The objects do not depend on how many processes there are: llvmlite lets one thread of each compile."""
+    """The objects do not depend on how many processes there are: llvmlite lets one thread of each compile.
 
-    def __init__(self, module: Module) -> None:
+    What the `earlier` objects hold is not compiled again. Their tables of numbers need `with_numbers`.
+    """
+
+    def __init__(self, module: Module, earlier: Sequence[Compiled] = ()) -> None:
         self._module = module
+        self._earlier = {name: each for each in earlier for name in each.definitions}
+        self._batches: list[list[str]] = []
+        self.objects: list[Compiled] = []  # after `finish`
         self._lines: dict[str, int] = {}  # of each function that is in a batch
         self._batch: list[str] = []
         self._newest = ""
@@ -69,11 +85,14 @@ class Compilation:
 
     def finish(self, roots: Iterable[str], progress: Progress | None = None) -> list[bytes]:
         """Object files with `roots` and all that they need."""
-        needed = self._needed([*roots, *self._lines])
+        needed, kept = self._needed([*roots, *self._lines])
         routines = sorted(self._module.routines.intersection(needed))
+        tables = [name for name in needed if self._module.definitions[name].text.startswith("@")]
         for name in needed:
-            if name not in routines:
+            if name not in routines and name not in tables:
                 self._add(name)
+        self._submit()
+        self._batch = tables  # apart, since they alone keep their names when they change
         self._submit()
         report, count, started = progress or (lambda *_: None), len(self._requests), time.monotonic()
         common = [_compile_routines(*self._request(routines))] if routines else []
@@ -86,24 +105,53 @@ class Compilation:
         # Whatever another process failed at, or is too slow for, is done here.
         objects = [self._objects.get(place) or llvm.compile_object(*self._requests[place]) for place in range(count)]
         report("compiling", count, count)
-        return objects + common
+        self.objects = kept + list(map(self._described, objects + common, [*self._batches, routines]))
+        return [each.code for each in self.objects]
+
+    def with_numbers(self, linked: Linked) -> Linked:
+        """With the module's tables, where an earlier object had others of the same length."""
+        code = bytearray(linked.code)
+        for name, definition in self._module.definitions.items():
+            if definition.data and name in linked.symbols:
+                code[linked.symbols[name] : linked.symbols[name] + len(definition.data)] = definition.data
+        return linked._replace(code=bytes(code))
+
+    def _described(self, code: bytes, names: list[str]) -> Compiled:
+        callees = {callee for name in names for callee in self._module.definitions[name].callees}
+        return Compiled(code, {name: self._digest(name) for name in names}, sorted(callees))
+
+    def _digest(self, name: str) -> bytes:
+        definition = self._module.definitions[name]
+        return hashlib.sha256(str(len(definition.data) or definition.text).encode()).digest()
+
+    def _still_fits(self, earlier: Compiled) -> bool:
+        own = self._module.definitions
+        return all(name not in own or self._digest(name) == digest for name, digest in earlier.definitions.items())
 
     def _length(self, name: str) -> int:
         return self._module.definitions[name].text.count("\n")
 
-    def _needed(self, pending: list[str]) -> list[str]:
-        """The longest first, so that no process is left with a long one at the end."""
+    def _needed(self, pending: list[str]) -> tuple[list[str], list[Compiled]]:
+        """What to compile, and what to keep. The longest first, so that no process is left with a long one."""
         lengths: dict[str, int] = {}
+        kept: list[Compiled] = []
+        at_hand: set[str] = set()
         while pending:
-            name = pending.pop()
-            if name in self._module.definitions and name not in lengths:
+            if (name := pending.pop()) in at_hand or name in lengths:
+                continue
+            if name in self._earlier and self._still_fits(earlier := self._earlier[name]):
+                kept.append(earlier)
+                at_hand.update(earlier.definitions)
+                pending += earlier.callees
+            elif name in self._module.definitions:
                 lengths[name] = self._length(name)
                 pending += self._module.definitions[name].callees
-        return sorted(lengths, key=lambda name: -lengths[name])
+        return sorted(lengths, key=lambda name: -lengths[name]), kept
 
     def _add_if_long(self, name: str) -> None:
         name, self._newest = self._newest, name  # one behind: a routine is marked as such after its definition
-        if name and name not in self._module.routines and self._length(name) > _EARLY_LINES:
+        is_new = name and name not in self._module.routines and name not in self._earlier
+        if is_new and self._length(name) > _EARLY_LINES:
             self._add(name)
 
     def _add(self, name: str) -> None:
@@ -116,6 +164,7 @@ class Compilation:
     def _submit(self) -> None:
         if not self._batch:
             return
+        self._batches.append(self._batch)
         self._requests.append(self._request(self._batch))
         self._waiting.put(len(self._requests) - 1)
         self._batch = []
@@ -123,8 +172,7 @@ class Compilation:
             self._hire()
 
     def _request(self, names: Sequence[str]) -> tuple[str, str, str, str]:
-        target = self._module.target
-        return text_of(self._module, names), target.triple, target.cpu, target.features
+        return elf_request(text_of(self._module, names), self._module.target)
 
     def _hire(self) -> None:
         if (process := _start_process()) is None:
@@ -158,7 +206,10 @@ def _start_process() -> subprocess.Popen[bytes] | None:
         return None
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     command, pipe = [sys.executable, "-P", "-S", llvm.__file__], subprocess.PIPE
+    no_window = getattr(subprocess, "CREATE_NO_WINDOW", 0)  # or Windows would show a console
     try:
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment)
+        return subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment, creationflags=no_window
+        )
     except OSError:
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from sporeling.graph import Array, Dim, DType, Graph, Node, Shape, TensorType, V
 from sporeling.ops.elementwise import Cast
 from sporeling.ops.indexing import Gather
 
+if TYPE_CHECKING:
+    from sporeling.backends.cpu.repacking import Repacking
+
 
 @dataclass
 class Shared:
@@ -28,6 +32,7 @@ class Shared:
     module: Module
     constants: dict[Hashable, View] = field(default_factory=dict)
     repeats: bool = False  # whether the graph being lowered is in a loop or a function
+    repacking: Repacking | None = None
 
 
 class Lowering:
@@ -69,11 +74,23 @@ class Lowering:
         return result
 
     def constant(self, key: Hashable, make: Callable[[], Array]) -> View:
-        """Data that goes with the weights, made once for each key."""
+        """Data that goes with the weights, made once for each key.
+
+        The key must hold all that the data depends on: after an update of other weights, `make` is not called again.
+        """
         if key not in self.shared.constants:
-            data = np.asarray(make(), order="C")
-            self.shared.constants[key] = View.whole(TensorType(data.dtype, data.shape), Buffer(data.nbytes, data))
+            repacking = self.shared.repacking
+            packed = repacking.recall(key) if repacking else None
+            data = np.asarray(make(), order="C") if packed is None else packed
+            buffer = Buffer(data.nbytes, data)
+            self.shared.constants[key] = View.whole(TensorType(data.dtype, data.shape), buffer)
+            if repacking:
+                repacking.note(key, buffer)
         return self.shared.constants[key]
+
+    def finding(self, key: Hashable, find: Callable[[], tuple[int, ...]]) -> tuple[int, ...]:
+        """Numbers that take a look at the weights in `key`, and are remembered as a `constant` is."""
+        return self.shared.repacking.finding(key, find) if self.shared.repacking else find()
 
     def temporary(self, dtype: DType, shape: Shape) -> View:
         view = View.whole(TensorType(dtype, shape))

@@ -11,6 +11,7 @@ from sporeling.formats.external import ExternalFiles
 from sporeling.formats.ms.program import Port
 from sporeling.formats.ms.schema import DTYPES, ENUMS, TENSOR_LIST, Record, dtype_of
 from sporeling.formats.ms.weights import Decoder, Levels
+from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Array, DType
 from sporeling.graph.types import FLOAT32, INT32
 
@@ -19,8 +20,11 @@ _BIASED = ("Conv2DFusion", "Conv2dTransposeFusion", "FullConnection", "MatMulFus
 
 
 class Tensor:
-    def __init__(self, index: int, record: Record, decoder: Decoder, external: ExternalFiles) -> None:
+    def __init__(
+        self, index: int, record: Record, decoder: Decoder, external: ExternalFiles, weights: StoredWeights
+    ) -> None:
         self.index, self.record, self.decoder, self.external = index, record, decoder, external
+        self._weights = weights
         self.type_id: int = record["dataType"]
         self.dtype = DTYPES.get(self.type_id)
 
@@ -52,6 +56,13 @@ class Tensor:
 
     @cached_property
     def array(self) -> Array:
+        return self._weights[self] if self in self._weights else self._stored()
+
+    def declare(self) -> None:
+        """As a weight, which a user may replace."""
+        self._weights.declare(self, self.name or f"tensor_{self.index}", self._stored)
+
+    def _stored(self) -> Array:
         try:
             return self._decode()
         except ModelError as error:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from sporeling.formats.flatbuffer import Table
 from sporeling.formats.limits import expect_modest
 from sporeling.formats.tflite.buffers import elements, sparse_positions
 from sporeling.formats.tflite.schema import BUILTINS, DTYPES, PACKED_BITS, RESOURCE
+from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Array, DType
 
 T = TypeVar("T")
 
 _VERSION = 3
-_BLOCKWISE = 2
-_NO_FIELDS = Table(memoryview(b"\4\0\4\0\4\0\0\0"), 4)
+BLOCKWISE = 2
+NO_FIELDS = Table(memoryview(b"\4\0\4\0\4\0\0\0"), 4)
 
 
 def pick(items: Sequence[T], index: int, noun: str) -> T:
@@ -51,8 +52,11 @@ class Quantization:
 
 
 class Tensor:
+    _weights = StoredWeights()
+
     def __init__(self, table: Table, index: int, subgraph: Subgraph) -> None:
         self._table, self._subgraph = table, subgraph
+        self.index, self.key = index, f"tensor {index} of subgraph {subgraph.index}"
         self._code = table.scalar(1, np.int8)
         self.name = table.text(3) or f"tensor_{index}"
         self.is_resource = self._code == RESOURCE
@@ -84,6 +88,18 @@ class Tensor:
     @cached_property
     def data(self) -> Array | None:
         """The value of a constant."""
+        return self._weights[self] if self in self._weights else self._decode()
+
+    def declare_in(self, weights: StoredWeights) -> None:
+        """If it is a constant, its value and its shape are from now on those that `weights` has for it."""
+        with suppress(ModelError):  # it is reported if the tensor is read
+            if self._table.table(6) is not None or len(self._subgraph.file.buffer(self._table.scalar(2, np.uint32))):
+                weights.declare(self, self.name, lambda: np.asarray(self._decode()))
+                self._weights = weights
+                if (update := weights.update_of(self)) is not None:
+                    self.shape = self.signature = update.shape
+
+    def _decode(self) -> Array | None:
         with blaming(f"tensor {self.name!r}"):
             if self._table.scalar(10, np.uint32):
                 raise UnsupportedError("its data is in another file")
@@ -106,9 +122,9 @@ class Tensor:
             return None
         with blaming(f"the quantisation of tensor {self.name!r}"):
             if kind := table.scalar(4, np.uint8):
-                if kind != _BLOCKWISE:
+                if kind != BLOCKWISE:
                     raise UnsupportedError("only scales for each tensor, channel or block are supported")
-                return self._blockwise(table.table(5) or _NO_FIELDS)
+                return self._blockwise(table.table(5) or NO_FIELDS)
             scale, zero = table.vector(2, np.float32), table.vector(3, np.int64)
             if not scale.any():
                 return None
@@ -142,7 +158,7 @@ class Operator:
         self.kind, self.version = pick(self.file.kinds, table.scalar(0, np.uint32), "operator code")
         self.inputs = [None if i == -1 else pick(subgraph.tensors, i, "tensor") for i in table.vector(1, np.int32)]
         self.outputs = subgraph.listed(table, 2)
-        self.options = table.table(4) or table.table(12) or _NO_FIELDS
+        self.options = table.table(4) or table.table(12) or NO_FIELDS
         self.name = self.outputs[0].name if self.outputs else self.kind  # operators have no names of their own
 
     @property
@@ -156,8 +172,8 @@ class Operator:
 
 
 class Subgraph:
-    def __init__(self, table: Table, file: File) -> None:
-        self.file = file
+    def __init__(self, table: Table, index: int, file: File) -> None:
+        self.index, self.file = index, file
         self.tensors = [Tensor(tensor, index, self) for index, tensor in enumerate(table.tables(0))]
         self.inputs, self.outputs = self.listed(table, 1), self.listed(table, 2)
         self.operators = [Operator(operator, self) for operator in table.tables(3)]
@@ -176,6 +192,13 @@ class Signature:
     outputs: list[tuple[str, Tensor]]
 
 
+class Cut(NamedTuple):
+    """In place of a signature's key: any subgraph, with any of its tensors as outputs."""
+
+    subgraph: int
+    outputs: tuple[int, ...]
+
+
 class File:
     def __init__(self, data: memoryview) -> None:
         self._bytes, self._root = np.frombuffer(data, np.uint8), Table.root(data)
@@ -190,14 +213,26 @@ class File:
 
     def subgraph(self, index: int) -> Subgraph:
         if index not in self._parsed:
-            self._parsed[index] = Subgraph(pick(self._subgraphs, index, "subgraph"), self)
+            self._parsed[index] = Subgraph(pick(self._subgraphs, index, "subgraph"), index, self)
         return self._parsed[index]
 
-    def signature(self, key: str | None) -> Signature:
+    def subgraphs(self) -> list[Subgraph]:
+        return list(map(self.subgraph, range(len(self._subgraphs))))
+
+    def verify(self) -> None:
+        """Check now that the tables and the buffers are all there."""
+        for key in (None, *self.signatures):
+            self.signature(key)
+        for subgraph in self.subgraphs():
+            for tensor in subgraph.tensors:
+                self.buffer(tensor._table.scalar(2, np.uint32))
+
+    def signature(self, key: str | Cut | None) -> Signature:
         """Without a key: the first subgraph, under the names of its tensors."""
-        if key is None:
-            main = self.subgraph(0)
-            return Signature(main, [(t.name, t) for t in main.inputs], [(t.name, t) for t in main.outputs])
+        if not isinstance(key, str):
+            graph = self.subgraph(0 if key is None else key.subgraph)
+            wanted = graph.outputs if key is None else [pick(graph.tensors, index, "tensor") for index in key.outputs]
+            return Signature(graph, [(t.name, t) for t in graph.inputs], [(t.name, t) for t in wanted])
         subgraph = self.subgraph(self.signatures[key].scalar(4, np.uint32))
         inputs, outputs = (
             [(port.text(0), pick(subgraph.tensors, port.scalar(1, np.uint32), "tensor")) for port in ports]

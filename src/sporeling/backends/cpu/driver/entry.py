@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sporeling.backends.cpu import worker
 from sporeling.backends.cpu.driver import heap, launches, pool, values
@@ -22,6 +22,9 @@ from sporeling.graph.dims import symbols_of
 from sporeling.graph.types import INT32, INT64
 from sporeling.runtime import native_layout as layout
 
+if TYPE_CHECKING:
+    from sporeling.backends.cpu.repacking import Repacking
+
 _DATA, _SIZES = 0, 2
 
 
@@ -33,8 +36,8 @@ class Driver(NamedTuple):
     kept: list[object]
 
 
-def write_driver(graph: Graph, module: Module, *, isolated: bool = False) -> Driver:
-    w = Writer(Shared(module), isolated=isolated)
+def write_driver(graph: Graph, module: Module, *, isolated: bool = False, repacking: Repacking | None = None) -> Driver:
+    w = Writer(Shared(module, repacking=repacking), isolated=isolated)
     w.frame = w.new_frame()
     w.enter(w.frame)
     w.frame[DEPTH] = -1

@@ -28,7 +28,7 @@ class Writer:
         self.state, self.boundary = f.pointer_parameter(INT64), f.parameter()
         self.current = f.variable(self.state)  # the frame
         self.failed = f.fresh("failed")
-        self.tables, self.weights = launches.Tables(), Weights()
+        self.tables, self.weights = launches.Tables(), shared.repacking or Weights()
         self.steps: list[Step] = []
         self.failures: list[tuple[str, str, str]] = []  # the error's class, plain text, then a template
         self.callbacks: list[Node] = []

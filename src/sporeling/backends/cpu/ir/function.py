@@ -20,6 +20,7 @@ T = TypeVar("T", Val, Pointer)
 class Definition:
     text: str
     callees: dict[str, str]  # the declaration of each function that it calls
+    data: bytes = b""  # of a table of plain numbers
 
 
 class Module:
@@ -207,6 +208,19 @@ class Function:
     def keep_order(self) -> None:
         """No load moves across this point or is shared across it. LLVM does both until it runs out of registers."""
         self.emit('call void asm sideeffect "", "~{memory}"()')
+
+    def complete(self, vectors: Iterable[Val]) -> None:
+        """On Arm, these are in registers at this point, and no load moves across it.
+
+        LLVM would start a tile with its loads and put off its arithmetic, until it runs out of registers.
+        """
+        if self.target.is_x86:
+            return
+        parts = []
+        for vector in vectors:
+            size = self.target.vector_bytes // vector.dtype.itemsize
+            parts += [vector.shuffle(range(at, min(at + size, vector.lanes))) for at in range(0, vector.lanes, size)]
+        self.emit(f'call void asm sideeffect "", "{"w," * len(parts)}~{{memory}}"({", ".join(map(str, parts))})')
 
     def _alike(self, a: Operand, b: Operand) -> tuple[Val, Val]:
         model = a if isinstance(a, Val) else b if isinstance(b, Val) else self.index(0)

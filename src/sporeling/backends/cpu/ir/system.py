@@ -131,7 +131,7 @@ def table(f: Function, name: str) -> Pointer:
 def define_numbers(module: Module, name: str, numbers: Sequence[int]) -> None:
     data = np.array(numbers, "<i8").tobytes()
     text = "\\" + data.hex("\\") if data else ""
-    module.definitions[name] = Definition(f'@{name} = hidden constant [{len(data)} x i8] c"{text}", align 8', {})
+    module.definitions[name] = Definition(f'@{name} = hidden constant [{len(data)} x i8] c"{text}", align 8', {}, data)
 
 
 def define_functions(module: Module, name: str, functions: Sequence[str]) -> None:
