@@ -117,11 +117,12 @@ def test_a_child_can_use_a_session_that_another_thread_was_running(arena):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_child_falls_back_from_a_device_that_its_parent_opened():
-    session = Session(AFFINE, devices=["onnxruntime", "cpu"])
+@pytest.mark.parametrize(("device", "successor"), [("onnxruntime", "onnxruntime"), ("openvino", "cpu")])
+def test_a_child_opens_its_device_again_or_falls_back(device, successor):
+    session = Session(AFFINE, devices=[device, "cpu"])
     session.run([X])
-    assert in_child(lambda: session.run([X])["y"].tolist() == Y and "fork" in session.plan.steps[0].reason) == 0
-    assert session.plan.steps[0].device == "onnxruntime"
+    assert in_child(lambda: session.run([X])["y"].tolist() == Y and session.plan.steps[0].device == successor) == 0
+    assert session.plan.steps[0].device == device
 
 
 def test_a_pickle_keeps_options_and_shapes_and_outlives_its_file(tmp_path):

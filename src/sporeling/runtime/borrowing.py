@@ -49,4 +49,4 @@ def _of_a_narrow_type(given: Any) -> np.ndarray[Any, Any] | None:
     if (name := _NOT_IN_NUMPY.get(code.value)) is None:
         return None
     code.value = _UNSIGNED
-    return np.from_dlpack(_Export(capsule, given.__dlpack_device__())).view(dtype_named(name))  # type: ignore[arg-type]
+    return np.from_dlpack(_Export(capsule, given.__dlpack_device__())).view(dtype_named(name))

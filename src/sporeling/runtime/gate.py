@@ -27,6 +27,8 @@ class Gate:
         self._turn = Turn("the session")
         self._returns = self.idle  # where the contexts go back to
         self._is_closed = False
+        self.repair: Callable[[], None] | None = None  # a forked child calls it before it lets anything in
+        self._needs_repair = False
         survivors.add(self)
 
     def admit(self) -> tuple[list[Context], Context]:
@@ -34,7 +36,7 @@ class Gate:
         if self._is_inside():  # from a callback: a change may be waiting for the run around it
             return [], self._new_context()
         with self._turn:
-            self.check_open()
+            self._prepare()
             try:
                 return self.idle, self.idle.pop()
             except IndexError:
@@ -48,7 +50,7 @@ class Gate:
             raise RunError("a session cannot be changed or closed from inside one of its runs")
         with self._turn:
             if not closing:
-                self.check_open()
+                self._prepare()
             home, self.idle = self._returns, []
             gathered: list[Context] = []
             try:
@@ -71,9 +73,18 @@ class Gate:
 
     def after_fork(self) -> None:
         me, self.idle = _thread.get_ident(), self._returns
+        if self.repair is not None:
+            self._needs_repair = True
+            self.idle.clear()
         kept = [context for context in self.contexts if context in self.idle or context.thread == me]
         abandon([context for context in self.contexts if context not in kept])
         self.contexts = kept
+
+    def _prepare(self) -> None:
+        self.check_open()
+        if self._needs_repair and self.repair is not None:
+            self.repair()
+            self._needs_repair = False
 
     def _is_inside(self) -> bool:
         me = _thread.get_ident()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from _thread import get_ident
+from _weakref import proxy
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -14,7 +15,7 @@ from sporeling.errors import AssumptionFailed, Error, InputError, RunError
 from sporeling.runtime import watchdog
 from sporeling.runtime.arena import Arena
 from sporeling.runtime.context import Context
-from sporeling.runtime.forking import Turn
+from sporeling.runtime.forking import Turn, abandon
 from sporeling.runtime.gate import Gate
 from sporeling.runtime.program import Step, Timing
 from sporeling.runtime.resident import HostArray, MisfitOutput, Resident, run_resident
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 __all__ = ["Plan", "Session"]
 
 Feeds = Mapping[str, Any] | Sequence[Any]
+Shape = Sequence[int | str | None]
 
 _READY = 0x101  # NumPy's flags for C-contiguous and aligned
 
@@ -107,6 +109,8 @@ class Session:
         self._state = list(outline.state)
         self._turn = arena._turn if arena else Turn("the model's variables") if self._state else None
         self._gate = Gate(partial(_new_context, self._threads, self._parallel_branches, self._cores, arena))
+        if chosen.have_drivers:
+            self._gate.repair = partial(Session._reopen_devices, proxy(self))
         if configured is not None:
             configured.finish(self)
 
@@ -162,7 +166,7 @@ class Session:
 
         return self._run(feeds, timeout, None, out, None, outputs, Watcher(before, after))
 
-    def resize(self, shapes: Mapping[str, Sequence[int]] | Sequence[Sequence[int]]) -> None:
+    def resize(self, shapes: Mapping[str, Shape] | Sequence[Shape | None]) -> None:
         """Give inputs new shapes, also those that the file declares as fixed. A size of -1 is free.
 
         If the graph cannot take them, nothing changes. It waits for the runs that are under way.
@@ -230,6 +234,12 @@ class Session:
             self._latest = None
             self._gate.forget()
         self._plans = plans
+
+    def _reopen_devices(self) -> None:
+        plans = self._plans
+        abandon((plans, plans.workshop.devices.backends))
+        plans.workshop.devices.forget()
+        self._plans, self._latest = plans.anew(plans.workshop), None
 
     def _reset_state(self) -> None:
         with self._gate.alone():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from importlib import import_module
@@ -22,6 +23,9 @@ OPTIONAL = {
     "openvino": "sporeling.backends.delegates.openvino",
     "onnxruntime": "sporeling.backends.delegates.onnxruntime",
 }
+_LOST_IN_A_FORK = ("opencl", "openvino")  # their threads are the process's, and a child would wait for them for ever
+
+_opened_by: dict[str, int] = {}  # the process
 
 
 class Request(NamedTuple):
@@ -62,6 +66,15 @@ class Devices:
         fallback = [Request("reference")] if "cpu" in self.names and "reference" not in self.names else []
         self._requests += fallback
         return [backend for backend in map(self._backend, self._requests) if backend is not None]
+
+    @property
+    def have_drivers(self) -> bool:
+        return any(request.name in OPTIONAL for request in (*self._requests, *self._pins.values()))
+
+    def forget(self) -> None:
+        """They will be opened anew."""
+        self._opened = {}
+        vars(self).pop("backends", None)
 
     def choices(self, nodes: Iterable[str], tags: Mapping[str, str]) -> Choices:
         """For a model with these node names. `tags` give the kind of device that its file wants for a node."""
@@ -167,6 +180,8 @@ def _open(request: Request, threads: int, precision: str) -> Backend | None:
     name, which, options, backend = request
     if backend is None and name in _OWN:
         return import_module("sporeling.backends.cpu").CpuBackend() if name == "cpu" else ReferenceBackend()
+    if backend is None and name in _LOST_IN_A_FORK and _opened_by.setdefault(name, os.getpid()) != os.getpid():
+        return Absent(name, "it was opened before this process was forked")
     try:
         if backend is None and name == "opencl":
             backend = import_module(OPTIONAL[name]).open_device(which, dict(options), precision)
