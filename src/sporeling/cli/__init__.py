@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sporeling.cli import bench, check, demo, devices, draw, inspect, profile, run, tune
+from sporeling.cli import bench, check, demo, devices, draw, execute, inspect, mslite, profile, run, tune
 from sporeling.cli.terminal import complain
 from sporeling.errors import Error
 
@@ -25,6 +25,8 @@ for command in (
     demo.demo,
 ):
     app.command()(command)
+app.command("exec", context_settings=execute.SETTINGS)(execute.execute)
+app.command(context_settings=mslite.SETTINGS)(mslite.mslite_benchmark)
 
 
 def _show_version(asked: bool) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from sporeling.errors import InputError
@@ -23,6 +23,7 @@ class Precision(NamedTuple):
     default: str = "fp32"
     nodes: tuple[tuple[str, Setting], ...] = ()  # by name or pattern
     model_hash: str = ""  # of the one model that a plan is for
+    hints: tuple[tuple[str, str], ...] = ()  # from a configuration file: they yield to `nodes`, and may name no node
 
 
 def checked_precision(precision: Any) -> Precision:
@@ -44,6 +45,14 @@ def checked_precision(precision: Any) -> Precision:
 
 def names_a_file(text: str) -> bool:
     return text.lower().endswith(".json") or os.path.isfile(text)
+
+
+def meant_by(name: str, names: Collection[str]) -> str | None:
+    """A name as people type it: if none of `names` is equal, the only one that differs just in letter case."""
+    if name in names:
+        return name
+    alike = [other for other in names if other.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
 
 
 def _by_node(words: Mapping[Any, Any]) -> Precision:

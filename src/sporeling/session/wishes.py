@@ -14,7 +14,7 @@ from sporeling.passes.precision import Choice, Wishes
 from sporeling.runtime.program import Step
 from sporeling.schedule import Choices
 from sporeling.schedule.backend import is_own
-from sporeling.session.precision import Precision
+from sporeling.session.precision import Precision, meant_by
 from sporeling.session.source import ModelSource
 
 if TYPE_CHECKING:
@@ -50,9 +50,10 @@ class NodePrecisions:
     def __init__(self, precision: Precision, graph: Graph) -> None:
         self._default = Choice(precision.default)
         given = {key: Choice(word, True, bits, limits) for key, (word, bits, limits) in precision.nodes}
-        names = _names(graph) if given else {}
+        names = _names(graph) if given or precision.hints else {}
         patterns = [key for key in given if key not in names]
-        self._chosen = {name: given[key] for key in patterns for name in names if fnmatchcase(name, key)} | given
+        self._chosen = {meant_by(key, names) or key: Choice(word, True) for key, word in precision.hints}
+        self._chosen |= {name: given[key] for key in patterns for name in names if fnmatchcase(name, key)} | given
         self._refusals: dict[str, str] = {}
 
     def of(self, name: str) -> Choice:

@@ -18,7 +18,9 @@ MODEL = {
     "functions": 8,
     "little_endian": 10,
     "primitives": 12,
+    "user_info": 14,
 }
+MAP_ENTRY = {"key": 1, "value": 2}
 GRAPH = {"node": 1, "name": 2, "parameter": 3, "input": 5, "output": 6, "attribute": 8}
 NODE = {"input": 1, "output": 2, "name": 3, "op_type": 4, "attribute": 5, "domain": 7}
 PRIMITIVE = {"name": 1, "op_type": 2, "attribute": 3}
