@@ -81,6 +81,8 @@ class Guarded:
                 "posix_memalign": ctypes.CFUNCTYPE(ctypes.c_int, word, word, word)(self._allocate),
                 "free": ctypes.CFUNCTYPE(None, word)(self._free),
                 "madvise": ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 0),
+                "_aligned_malloc": ctypes.CFUNCTYPE(word, word, word)(self._allocate_on_windows),
+                "_aligned_free": ctypes.CFUNCTYPE(None, word)(self._free),
             }
             addresses = {name: ctypes.cast(hook, ctypes.c_void_p).value for name, hook in self._hooks.items()}
             self.program, self._new_bytes = NativeProgram(*built, addresses), lambda size: np.empty(size, np.uint8)
@@ -131,6 +133,11 @@ class Guarded:
         ctypes.c_int64.from_address(start).value = address = fence.inside.ctypes.data
         self._blocks[address] = fence
         return 0
+
+    def _allocate_on_windows(self, size, alignment):
+        start = ctypes.c_int64()
+        self._allocate(ctypes.addressof(start), alignment, size)
+        return start.value
 
     def _free(self, address, *_):
         fence = self._blocks.pop(address, None)

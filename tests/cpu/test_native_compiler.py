@@ -10,7 +10,7 @@ import pytest
 
 from sporeling.backends.cpu import compiler, llvm
 from sporeling.backends.cpu.ir import Function, Module, system
-from sporeling.backends.cpu.link import link
+from sporeling.backends.cpu.link import elf_request, link
 from sporeling.backends.cpu.target import GENERIC
 from sporeling.errors import DeviceError
 from sporeling.graph.types import FLOAT64
@@ -68,7 +68,7 @@ def test_another_process_compiles_while_the_module_is_written(small_batches, mon
         Function(module).finish("unused")
         with compilation._progressed:
             assert compilation._progressed.wait_for(lambda: compilation._objects, 60)
-        expected = llvm.compile_object(compiler.text_of(module, [name]), HOST.triple, HOST.cpu, HOST.features)
+        expected = llvm.compile_object(*elf_request(compiler.text_of(module, [name]), HOST))
         assert compilation.finish([name]) == [expected]
 
 

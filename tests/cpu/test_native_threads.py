@@ -36,6 +36,8 @@ def expected(program):
 
 def in_a_child(test):
     """The pool starts empty there."""
+    if not hasattr(os, "fork"):
+        pytest.skip("needs fork")
     child = os.fork()
     if child == 0:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -11,9 +11,8 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from sporeling.cli.common import AsJson, Devices, InputFiles, ModelFile, Pins, Precisions, Shapes, Threads, start
+from sporeling.cli.common import AsJson, Cores, Devices, InputFiles, ModelFile, Pins, Precisions, Shapes, Threads, start
 from sporeling.cli.terminal import counted, duration, say
-from sporeling.session.options import checked_threads
 
 Seconds = Annotated[float, typer.Option(min=0, max=86400, help="How long to measure.")]
 Runs = Annotated[int | None, typer.Option("--runs", "-n", min=1, help="Measure this many runs instead.")]
@@ -29,13 +28,16 @@ def bench(
     seconds: Seconds = 2,
     runs: Runs = None,
     threads: Threads = None,
+    cores: Cores = None,
     precision: Precisions = None,
     device: Devices = None,
     pin: Pins = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure how long a model takes to load and to run."""
-    session, feeds, _, load, first_run = start(model, inputs, shape, threads, device, pins=pin, precision=precision)
+    session, feeds, _, load, first_run = start(
+        model, inputs, shape, threads, device, pins=pin, precision=precision, cores=cores
+    )
     for _turn in turns(0 if runs else seconds * _WARM_UP_SHARE, None, fewest=1):
         session.run(feeds)
     times = []
@@ -44,7 +46,7 @@ def bench(
         session.run(feeds)
         times.append(time.perf_counter() - began)
     latency = dict(zip(("min", "median", "p90", "p99"), np.percentile(times, [0, 50, 90, 99]).tolist()))
-    steps, threads = Counter(step.device for step in session.plan.steps), checked_threads(threads)
+    steps, threads = Counter(step.device for step in session.plan.steps), session._threads
     if as_json:
         seconds_taken = {"load": load, "first_run": first_run, **latency}
         report = {"model": str(model), "threads": threads, "steps": steps, "runs": len(times), "seconds": seconds_taken}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import time
 from functools import partial
@@ -33,6 +34,7 @@ Shapes = Annotated[
     typer.Option("--shape", help="INPUT=1,3,224,224 for a whole shape, or DIMENSION=128. May be repeated."),
 ]
 Threads = Annotated[int | None, typer.Option("--threads", "-t", help="By default, the cores that may be used.")]
+Cores = Annotated[str | None, typer.Option(help="Bind the threads to cores such as 0,2-3, or to big or middle ones.")]
 Devices = Annotated[
     list[str] | None,
     typer.Option(
@@ -59,7 +61,7 @@ class Started(NamedTuple):
 
 
 def start(
-    model: Path,
+    model: str,
     inputs: list[str] | None,
     shapes: list[str] | None,
     threads: int | None,
@@ -68,13 +70,13 @@ def start(
     scaling: Scaling | None = None,
     pins: list[str] | None = None,
     precision: list[str] | None = None,
+    cores: str | None = None,
 ) -> Started:
     """Load the model and its inputs, and run it once."""
+    options = {"precision": precision_option(precision), "cores": _cores(cores), **device_options(devices, pins)}
     began = time.perf_counter()
     with showing_progress():
-        session = Session(
-            model, threads=threads, precision=precision_option(precision), **device_options(devices, pins)
-        )
+        session = Session(model, threads=threads, **options)
     load_seconds = time.perf_counter() - began
     sizes = Sizes(session.inputs, shapes or [])
     while True:
@@ -127,6 +129,16 @@ def _numbers(option: str, text: str) -> tuple[float, ...]:
         raise InputError(f"{option} takes numbers with commas between them, got {text!r}") from None
 
 
+def _cores(text: str | None) -> list[int] | str | None:
+    if text is None or text in ("big", "middle"):
+        return text
+    found = [re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", part) for part in text.split(",")]
+    spans = [range(int(each[1]), int(each[2] or each[1]) + 1) if each else () for each in found]
+    if not all(spans):
+        raise InputError(f"--cores takes big, middle, or numbers such as 0,2-3, got {text!r}")
+    return [core for span in spans for core in span]
+
+
 def _device(text: str) -> tuple[str, dict[str, str]]:
     try:
         words = shlex.split(text)
@@ -136,7 +148,7 @@ def _device(text: str) -> tuple[str, dict[str, str]]:
     return " ".join(word for word in words if "=" not in word), options
 
 
-def _optimised(model: Path) -> Graph:
+def _optimised(model: str) -> Graph:
     from sporeling.passes import optimize
     from sporeling.session import build
 

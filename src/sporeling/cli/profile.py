@@ -13,10 +13,9 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from sporeling.cli.bench import Runs, Seconds, turns
-from sporeling.cli.common import AsJson, Devices, InputFiles, ModelFile, Pins, Precisions, Shapes, Threads, start
+from sporeling.cli.common import AsJson, Cores, Devices, InputFiles, ModelFile, Pins, Precisions, Shapes, Threads, start
 from sporeling.cli.terminal import counted, duration, note, quantity, say, show_table
 from sporeling.runtime.program import Step, Timing
-from sporeling.session.options import checked_threads
 
 _MOST_RUNS = 1000  # unless more are asked for; medians gain nothing from more
 _COLUMNS = (">time", ">share", ">speed", ">of limit")
@@ -38,21 +37,22 @@ def profile(
     seconds: Seconds = 1,
     runs: Runs = None,
     threads: Threads = None,
+    cores: Cores = None,
     precision: Precisions = None,
     device: Devices = None,
     pin: Pins = None,
     as_json: AsJson = False,
 ) -> None:
     """Show where a model's time goes, and how near each step comes to this machine's limits."""
-    session, feeds, *_ = start(model, inputs, shape, threads, device, pins=pin, precision=precision)
+    session, feeds, *_ = start(model, inputs, shape, threads, device, pins=pin, precision=precision, cores=cores)
     samples: list[list[Timing]] = []
     for _turn in islice(turns(seconds, runs), runs or _MOST_RUNS):
         samples.append([])
         session._run(feeds, None, samples[-1])
     medians = (all_[0]._replace(seconds=statistics.median(t.seconds for t in all_)) for all_ in zip(*samples))
     steps = list(zip(session.plan.steps, medians))
-    threads = checked_threads(threads)
-    limits = _measure_limits(threads)
+    threads = session._threads
+    limits = session._cores.call(_measure_limits, threads) if session._cores else _measure_limits(threads)
     if trace is not None:
         trace.write_text(json.dumps(_chrome_trace(steps)))
         note(f"wrote {trace}")

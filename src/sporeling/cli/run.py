@@ -13,6 +13,7 @@ import numpy as np
 import typer
 
 from sporeling.cli.common import (
+    Cores,
     Devices,
     InputFiles,
     Mean,
@@ -42,6 +43,7 @@ def run(
     mean: Mean = "0",
     std: Std = "1",
     threads: Threads = None,
+    cores: Cores = None,
     precision: Precisions = None,
     device: Devices = None,
     pin: Pins = None,
@@ -49,7 +51,7 @@ def run(
 ) -> None:
     """Run a model once, and show its outputs."""
     scaling = image_scaling(mean, std)
-    outputs = start(model, inputs, shape, threads, device, timeout, scaling, pins=pin, precision=precision).outputs
+    outputs = start(model, inputs, shape, threads, device, timeout, scaling, pin, precision, cores).outputs
     for name, value in outputs.items():
         _show(name, value, top)
     if save is not None:

@@ -45,10 +45,11 @@ class Cache:
         self._releases: list[Callable[[], None]] | None = None  # of the locks that the present `turn` holds
 
     @classmethod
-    def open(cls) -> Cache | None:
+    def open(cls, folder: str | None = None) -> Cache | None:
         try:
             # A folder of our own inside the user's: it can be private, and eviction meets no file of theirs.
-            return cls(os.path.abspath(os.path.join(os.environ.get("SPORELING_CACHE") or _default_folder(), "plans")))
+            folder = folder or os.environ.get("SPORELING_CACHE") or _default_folder()
+            return cls(os.path.abspath(os.path.join(folder, "plans")))
         except OSError:
             return None
 
@@ -60,7 +61,8 @@ class Cache:
                 return text.decode()
         from sporeling.runtime import cache_writer
 
-        settled = status is not None and cache_writer.has_settled(status)
+        # On Windows, `st_ctime` is the time of creation, so an edit that keeps the other time would not show.
+        settled = status is not None and sys.platform != "win32" and cache_writer.has_settled(status)
         digest = cache_writer.hash_file(path) if data is None else cache_writer.hash_bytes(data)
         if status is not None and settled:
             cache_writer.write_note(note, status, digest)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import operator
 import os
 import sys
@@ -16,6 +17,8 @@ T = TypeVar("T")
 _KINDS = ("big", "middle")
 _ALIKE = 0.9  # cores of one design differ a little in their top frequencies
 
+_caller = _thread._local()  # `cores` are those that a thread had before it was bound
+
 
 class Cores(NamedTuple):
     numbers: tuple[int, ...]  # in order; none where the system does not let threads choose
@@ -25,11 +28,22 @@ class Cores(NamedTuple):
         """With the calling thread on these cores. The threads that it starts meanwhile stay there."""
         if not self.numbers:
             return function(*arguments)
-        before = _move_thread(self.numbers)
+        _caller.cores = before = _move_thread(self.numbers)
         try:
             return function(*arguments)
         finally:
             _move_thread(before)
+
+    def step_out(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Within `call`, on the thread's own cores: other code may start threads that others will use."""
+        if not self.numbers:
+            return function(*arguments)
+        _move_thread(before := _caller.cores)
+        try:
+            return function(*arguments)
+        finally:
+            _caller.cores = before
+            _move_thread(self.numbers)
 
 
 def choose(wanted: Any, root: str = "") -> Cores:

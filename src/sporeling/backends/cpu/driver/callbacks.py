@@ -57,7 +57,10 @@ def _serve(nodes: Sequence[Node], state: State, context: Context) -> Iterator[No
         try:
             while True:
                 yield
-                _answer(nodes, state, context)
+                if context.cores is None:
+                    _answer(nodes, state, context)
+                else:
+                    context.cores.step_out(_answer, nodes, state, context)
         except GeneratorExit:
             return
         except BaseException as error:
