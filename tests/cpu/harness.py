@@ -96,7 +96,7 @@ class Guarded:
 
     def run(self, *arrays, threads=2):
         context, boundary = Context(threads), []
-        state = self.program._new_state(context)
+        state = self.program._state_in(context)
         state.words[layout.EXACT] = 1
         enter = self.program._enter
 

@@ -45,10 +45,10 @@ class EmulatedProgram(native.NativeProgram):
         self._enter = self._enter_emulator
         self._heap = Heap(*(partial(self._manage_heap, role) for role in ("allocate", "release", "clear")), code)
 
-    def _new_state(self, context):
+    def _new_state(self, context, lender):
         self._context_words = len(context.words)
         with patch.object(native_state, "private_memory", shared_bytes):
-            return super()._new_state(context)
+            return super()._new_state(context, lender)
 
     def _manage_heap(self, role, *arguments):
         if self._emulator.is_alive:
