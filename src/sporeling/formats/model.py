@@ -33,6 +33,7 @@ class ReadOptions:
     weights: Mapping[str, Array] = field(default_factory=dict)  # replace those that the file stores under these names
     outputs: tuple[str, ...] = ()  # tensors or nodes, in place of the model's outputs
     labels: bool = False  # whether values keep the names of their tensors, for callbacks
+    only_weights: bool = False  # give a model with nothing else, which is far quicker
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Model:
     files: tuple[Path, ...] = ()  # other files that the weights come from
     weight_bytes: int | None = None  # as the file stores them, where the reader keeps count
     weights: StoredWeights = field(default_factory=StoredWeights, kw_only=True)
+
+    @staticmethod
+    def of_weights(format: str, weights: StoredWeights) -> Model:
+        return Model(format, Graph((), (), ()), {}, {}, weights=weights)
 
 
 class UnsupportedOperators(UnsupportedError):

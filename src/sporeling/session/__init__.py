@@ -85,7 +85,7 @@ class Session:
         self._arena = options.checked_arena(arena)
         names = () if outputs is None else options.checked_outputs(outputs)
         wanted = checked_precision(precision)
-        chosen = Devices(devices, pin, self._threads, wanted.default)
+        chosen = Devices(devices, pin, self._threads, wanted.default, self._parallel_branches)
         self._source = ModelSource(model, signature)
         if (configured := options.checked_config(config)) is not None:
             configured.locate(self._source)
@@ -127,11 +127,11 @@ class Session:
     @property
     def weights(self) -> list[Port]:
         """The constant tensors that `update_weights` takes, each with its `name`, `dtype` and `shape`."""
-        from sporeling.session.weights import catalogue_of
+        from sporeling.session.weights import ports_of
 
         with self._source.named_in_errors():
             self._gate.check_open()
-            return list(catalogue_of(self._plans).ports.values())
+            return list(ports_of(self._plans.workshop).values())
 
     @property
     def metadata(self) -> dict[str, str]:

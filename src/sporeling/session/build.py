@@ -16,7 +16,7 @@ from sporeling.backends import lineage
 from sporeling.backends.reference import ReferenceProgram
 from sporeling.errors import Error
 from sporeling.formats import Model, ReadOptions, Source, read_model
-from sporeling.graph import Array, Dim, Expr, Graph, ListType, OptionalType, TensorType, Type, Value
+from sporeling.graph import Dim, Expr, Graph, ListType, OptionalType, TensorType, Type, Value
 from sporeling.graph.dims import estimate, is_symbol
 from sporeling.ops.custom import Custom, Kernel
 from sporeling.ops.labels import label_all
@@ -40,17 +40,13 @@ from sporeling.session.wishes import NodePrecisions
 Images = dict[str, Image]
 
 
-def read(
-    source: ModelSource,
-    recipe: Recipe,
-    kernels: Mapping[str, Registration] | None = None,
-    weights: Mapping[str, Array] | None = None,
-) -> Model:
+def read(source: ModelSource, recipe: Recipe, kernels: Mapping[str, Registration] | None = None, **more: Any) -> Model:
+    """`more` are other fields of `ReadOptions`."""
     reporter.get()("reading the model", 0, 0)
     path = None if source.home is None else Path(source.home)
     own = {operator: Kernel(*entry) for operator, entry in (kernels or {}).items()}
     options = ReadOptions(recipe.cautious, dict(recipe.shapes), source.signature, kernels=own)
-    options = replace(options, outputs=recipe.outputs, labels=recipe.labels, weights=weights or {})
+    options = replace(options, outputs=recipe.outputs, labels=recipe.labels, **more)
     return read_model(Source(source.data(), path, source.fetch), options)
 
 

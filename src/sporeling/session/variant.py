@@ -64,7 +64,7 @@ class Workshop:
     def __init__(self, source: ModelSource, precision: Precision, devices: Devices, *, caches: bool = True) -> None:
         self.source, self.precision, self.devices = source, precision, devices
         self.updates: dict[str, np.ndarray[Any, Any]] = {}  # the weights that differ from the file's
-        self.catalogue: Any = None  # see `weights.catalogue_of`
+        self.weights: dict[str, Port] | None = None  # see `weights.ports_of`
         self._files: dict[str, str] = {}  # the digests of the model's other files, as first seen
         self._cache = Cache.open(source.cache_folder) if (key := devices.cache_key) and caches else None
         if self._cache is not None:
@@ -74,7 +74,7 @@ class Workshop:
     def read(self, recipe: Recipe) -> Model:
         from sporeling.session import build
 
-        return build.read(self.source, recipe, self.devices.kernels, self.updates)
+        return build.read(self.source, recipe, self.devices.kernels, weights=self.updates)
 
     def earlier(self, recipe: Recipe) -> Sequence[Image]:
         """Of a program that differs in little but its weights."""

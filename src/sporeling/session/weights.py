@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,16 +19,12 @@ from sporeling.runtime.feeds import to_arguments
 from sporeling.runtime.forking import unforked
 from sporeling.runtime.program import Image
 from sporeling.runtime.signature import Port, describe_dtype
+from sporeling.session import build
 from sporeling.session.plans import Plans
 from sporeling.session.variant import Recipe, Workshop
 
 _MOST_PREDECESSORS = 16
 _MOST_NAMED = 4
-
-
-class Catalogue(NamedTuple):
-    ports: dict[str, Port]
-    failing: frozenset[str]  # the nodes with a branch or a body that cannot work, which a file may have and never enter
 
 
 class _Weight(Port):
@@ -41,18 +36,17 @@ class _UpdatedWorkshop(Workshop):
     """It looks into the cache for programs to start from, and never writes there."""
 
     def __init__(self, plans: Plans, changes: Mapping[str, Array]) -> None:
-        before, (ports, failing) = plans.workshop, catalogue_of(plans)
+        before, ports = plans.workshop, ports_of(plans.workshop)
         super().__init__(before.source, before.precision, before.devices, caches=False)
         self.updates = {**before.updates, **changes}
-        shaped = {name: ports[name]._replace(shape=array.shape) for name, array in changes.items()}
-        self.catalogue = Catalogue(ports | shaped, failing)
+        self.weights = ports | {name: ports[name]._replace(shape=array.shape) for name, array in changes.items()}
         self._original: Workshop = before
         self._earlier = {each.recipe: each.images for each in plans.variants() if each.images}
         if isinstance(before, _UpdatedWorkshop):
             self._original = before._original
-            self._earlier = dict(islice(reversed(before._earlier.items()), _MOST_PREDECESSORS)) | self._earlier
+            self._earlier = dict(list(before._earlier.items())[-_MOST_PREDECESSORS:]) | self._earlier
         self.nearest: Sequence[Image] = ()  # for a plan that has no predecessor of its own
-        self.is_on_trial = any(shaped[name] != ports[name] for name in changes)
+        self.replaced: Workshop | None = before  # until the update is accepted
 
     def digest_of(self, name: str) -> str:
         return self._original.digest_of(name)
@@ -64,22 +58,20 @@ class _UpdatedWorkshop(Workshop):
         return list(cached[1].values()) if cached and cached[1] else self.nearest
 
     def read(self, recipe: Recipe) -> Model:
+        """A file may have a branch that cannot work and is never entered. An update may not make another."""
         model = super().read(recipe)
-        for node, message in _failures(model).items() if self.is_on_trial else ():
-            if node not in self.catalogue.failing:
-                raise ModelError(message)
+        if self.replaced and (failures := _failures(model)):
+            for node in failures.keys() - _failures(self.replaced.read(recipe)).keys():
+                raise ModelError(failures[node])
         return model
 
 
 @unforked()
-def catalogue_of(plans: Plans) -> Catalogue:
-    workshop = plans.workshop
-    if workshop.catalogue is None:
-        model = workshop.read(plans.main.variants()[0].recipe)
-        ports = {name: Port(name, array.dtype, array.shape) for name, array in model.weights.by_name().items()}
-        workshop.catalogue = Catalogue(ports, frozenset(_failures(model)))
-        workshop.source.release_pages()
-    return workshop.catalogue
+def ports_of(workshop: Workshop) -> dict[str, Port]:
+    if workshop.weights is None:
+        stored = build.read(workshop.source, Recipe(), workshop.devices.kernels, only_weights=True).weights
+        workshop.weights = {name: Port(name, array.dtype, array.shape) for name, array in stored.by_name().items()}
+    return workshop.weights
 
 
 def updated(plans: Plans, given: Any) -> Plans:
@@ -88,21 +80,21 @@ def updated(plans: Plans, given: Any) -> Plans:
         raise InputError(f"expected a dict from the names of weights to arrays, got {type(given).__name__}")
     if not given:
         return plans
-    ports = catalogue_of(plans).ports
+    ports = ports_of(plans.workshop)
     if unknown := [name for name in given if name not in ports]:
         raise InputError(_listed([_not_found(name, ports) for name in unknown[:_MOST_NAMED]], len(unknown), "; "))
     changes = {name: _own_copy(ports[name], value) for name, value in given.items()}
     workshop = _UpdatedWorkshop(plans, changes)
     try:
         successor = plans.anew(workshop)
-        if workshop.is_on_trial:
+        if workshop.weights != ports:
             _read_for_known_ranks(plans, workshop)
     except (ModelError, InputError, UnsupportedError) as error:
         workshop.source.data()  # these raise if the fault is the files'
         for name, _ in plans.main.outline.files:
             workshop.digest_of(name)
-        raise InputError(f"cannot update {_described(ports, workshop.catalogue.ports, changes)}: {error}") from None
-    workshop.is_on_trial, workshop.nearest = False, successor.main.variants()[0].images
+        raise InputError(f"cannot update {_described(ports, ports_of(workshop), changes)}: {error}") from None
+    workshop.replaced, workshop.nearest = None, successor.main.variants()[0].images
     return successor
 
 

@@ -45,6 +45,8 @@ class Variable:
 
 def translate(program: Program, options: ReadOptions, **facts: Any) -> Model:
     """`facts` are the fields of `Model` that only the file's reader knows."""
+    if options.only_weights:
+        return Model.of_weights(facts["format"], facts["weights"])
     b = GraphBuilder(cautious=options.cautious)
     translator = _Translator(program, b, options.kernels)
     inputs = {port.name: port.type(options.shapes.get(port.name)) for port in program.inputs}

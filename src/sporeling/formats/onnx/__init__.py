@@ -55,6 +55,8 @@ def read(source: Source, options: ReadOptions) -> Model:
     arguments = [_argument(b, name, type_) for name, type_ in inputs.items()]
     facts["weights"] = weights = StoredWeights(options.weights)
     declare_weights(weights, tensors, [main, *(function.block for function in functions.values())])
+    if options.only_weights:
+        return Model.of_weights("onnx", weights)
     translator = Translator(tensors, functions, versions, weights=weights, kernels=options.kernels)
     results = names.outputs(dict(zip(main.outputs, translator.run(main, {}, b, arguments))))
     infos = {info.name: info for info in proto.graph.output}

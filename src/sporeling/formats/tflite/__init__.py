@@ -42,6 +42,8 @@ def read(source: Source, options: ReadOptions) -> Model:
         for tensor in subgraph.tensors:
             if not tensor.is_variable and tensor not in subgraph.inputs:
                 tensor.declare_in(weights)
+    if options.only_weights:
+        return Model.of_weights("tflite", weights)
     b, scope = GraphBuilder(cautious=options.cautious), Scope(kernels=options.kernels)
     known: dict[Tensor, Item] = {tensor: b.input(inputs[name], name) for name, tensor in sources.items()}
     names = Names(b, options)
