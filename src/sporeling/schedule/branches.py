@@ -10,7 +10,7 @@ from sporeling.schedule.grouping import dependencies
 from sporeling.schedule.islands import work_of
 from sporeling.schedule.placement import Placement
 
-_LEAST_WORK = 5_000_000  # operations on each side; less does not repay a thread and one more subgraph
+LEAST_WORK = 5_000_000  # operations on each side; less does not repay a thread and one more subgraph
 
 
 def side_by_side(
@@ -48,4 +48,4 @@ def side_by_side(
 
 
 def _is_much(nodes: Sequence[Node]) -> bool:
-    return sum(map(work_of, nodes)) >= _LEAST_WORK
+    return sum(map(work_of, nodes)) >= LEAST_WORK

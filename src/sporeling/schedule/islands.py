@@ -33,8 +33,8 @@ def arrange(graph: Graph, choices: Choices, *, is_nested: bool) -> tuple[dict[No
         if backend is None or is_own(backend):
             continue
         for island in _islands(graph, nodes):
-            crossing = _crossing(graph, island)
-            work, copied = sum(map(work_of, island)), sum(map(_elements, crossing))
+            crossing = crossing_values(graph, island)
+            work, copied = sum(map(work_of, island)), sum(map(elements, crossing))
             if work >= _COPY * copied + _CALL or not (is_nested or _has_neighbours(graph, island, crossing)):
                 continue
             if any(choices.is_pinned(node, backend) or node.op.graphs or cpu.decline(node) for node in island):
@@ -54,7 +54,7 @@ def _pick_on_the_host(placements: dict[Node, Placement], choices: Choices, cpu: 
             continue
         whole = node.inputs[0]
         is_on_host = is_own(placements[whole.node].backend) if whole.node in placements else is_nested
-        is_small = whole.data is None and _SMALL_PART * _elements(node.output) <= _elements(whole)
+        is_small = whole.data is None and _SMALL_PART * elements(node.output) <= elements(whole)
         if is_on_host and is_small and not choices.is_pinned(node, backend) and cpu.decline(node) is None:
             placements[node], moved = Placement(cpu, f"{backend.name}: it would need a copy of the whole"), True
     return moved
@@ -82,7 +82,7 @@ def _islands(graph: Graph, nodes: Sequence[Node]) -> Iterator[set[Node]]:
             yield set(island)
 
 
-def _crossing(graph: Graph, island: set[Node]) -> set[Value]:
+def crossing_values(graph: Graph, island: set[Node]) -> set[Value]:
     read = (x for node in island for x in node.inputs if x.data is None and not isinstance(x.op, Dims))
     made = (x for node in island for x in node.outputs if not island.issuperset(graph.users.get(x, ())))
     return {*(x for x in read if x.node not in island), *made}
@@ -93,5 +93,5 @@ def work_of(node: Node) -> int:
     return estimate(node.op.flops(*types)) if all(isinstance(type_, TensorType) for type_ in types) else 0
 
 
-def _elements(value: Value) -> int:
+def elements(value: Value) -> int:
     return estimate(value.size) if isinstance(value.type, TensorType) else 0

@@ -11,6 +11,7 @@ from sporeling.graph import Graph, Node
 from sporeling.ops.custom import Custom
 from sporeling.ops.symbolic import Bind, Dims
 from sporeling.schedule.backend import Backend, is_own
+from sporeling.schedule.speeds import Speed
 
 _MOST_NODES_NAMED = 10
 
@@ -32,6 +33,9 @@ class Choices:
     backends: Sequence[Backend]
     pins: Mapping[str, Pin] = field(default_factory=dict)  # by node name
     failures: dict[tuple[int, Node], str] = field(default_factory=dict)  # by the `id` of a back end
+    threads: int = 1
+    parallel_branches: bool | None = None
+    speeds: dict[int, Speed | None] = field(default_factory=dict)  # those measured so far, by the same `id`
 
     def fail(self, backend: Backend, nodes: Sequence[Node], reason: str) -> None:
         self.failures.update({(id(backend), node): reason for node in nodes})

@@ -38,7 +38,14 @@ class Request(NamedTuple):
 
 
 class Devices:
-    def __init__(self, devices: Any, pin: Any = None, threads: int = 1, precision: str = "fp32") -> None:
+    def __init__(
+        self,
+        devices: Any,
+        pin: Any = None,
+        threads: int = 1,
+        precision: str = "fp32",
+        parallel_branches: bool | None = None,
+    ) -> None:
         is_one = not isinstance(devices, list | tuple) or _has_options(devices)
         self._requests = [_request(device) for device in ([devices] if is_one else devices)]
         if not self._requests:
@@ -47,6 +54,8 @@ class Devices:
             raise InputError(f"pin must be a dict from the names of nodes to devices, got {pin!r}")
         self._pins = {name: self._listed(_request(device)) for name, device in (pin or {}).items()}
         self._threads, self._precision = threads, precision
+        self._parallel_branches = parallel_branches
+        self._speeds: dict[int, Any] = {}  # measured once, so that all plans of a session agree
         self._opened: dict[int, Backend | None] = {}
         self.names = tuple(request.name for request in self._requests)
         self.kernels = kernels.kernels_for(self.names)
@@ -73,7 +82,7 @@ class Devices:
 
     def forget(self) -> None:
         """They will be opened anew."""
-        self._opened = {}
+        self._opened, self._speeds = {}, {}
         vars(self).pop("backends", None)
 
     def choices(self, nodes: Iterable[str], tags: Mapping[str, str]) -> Choices:
@@ -90,7 +99,7 @@ class Devices:
             if (backend := self._backend(self._listed(request))) is None:
                 raise DeviceError(f"nodes cannot be pinned to {request.name!r}, which only provides kernels")
             pins.update(dict.fromkeys(_matches(pattern, names), Pin(backend, f"pinned to {backend.name}")))
-        return Choices(self.backends, pins)
+        return Choices(self.backends, pins, {}, self._threads, self._parallel_branches, self._speeds)
 
     def check_pins(self, nodes: Iterable[str]) -> None:
         names = list(dict.fromkeys(nodes)) if self._pins else []

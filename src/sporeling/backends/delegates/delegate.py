@@ -25,7 +25,7 @@ class Delegate:
     """A subclass speaks to one runtime."""
 
     name: str
-    kind: str | None = None  # "gpu" or "npu", for the tags in a model's file
+    kind: str | None = None  # "gpu" or "npu", for the tags in a model's file and for balancing
     precision = "fp32"
     checks_indices = False
     gains_from_fixed_shapes = False

@@ -23,6 +23,7 @@ class OpenClBackend:
 
     def __init__(self, device: Device, precision: str = "fp32", limits: Limits | None = None) -> None:
         self.device, self.description = device, device.description
+        self.kind = "gpu" if device.is_apart else None
         self._limits = limits or device.limits
         self.precision_of: Callable[[str], str] = lambda name: precision  # a session puts its plan here
 

@@ -104,6 +104,7 @@ class Device:
 
     def __init__(self, context: Any, handle: Any) -> None:
         self.context, self.handle, self.description = context, handle, describe(handle)
+        self.is_apart = _kind(handle) != "CPU"
         extensions = handle.extensions.split()
         if handle.profile != "FULL_PROFILE" and "cles_khr_int64" not in extensions:
             raise DeviceError(f"{self.description} has no 64-bit integers")

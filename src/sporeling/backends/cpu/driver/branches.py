@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any, TypeVar
 
 from sporeling.backends.cpu.driver import forks
@@ -12,13 +11,13 @@ from sporeling.backends.cpu.driver.memory import Lifetime
 from sporeling.backends.cpu.instructions import Launch, LoweredStep
 from sporeling.backends.cpu.views import Buffer, View
 from sporeling.graph.dims import estimate
+from sporeling.schedule.forks import split
 
 K = TypeVar("K")
 Branch = list[LoweredStep]
 Stretch = list[Branch]  # independent branches, or a single one
 
-_LOOKAHEAD = 1024  # steps
-_LARGEST_SHARE = 0.75  # of a fork's work in one branch; past it, forks inside that branch are the better chance
+_LARGEST_SHARE = 0.75  # of a fork's work in one branch
 _LEAST_CYCLES = 4000
 
 
@@ -70,37 +69,7 @@ def _only_launches(step: LoweredStep) -> bool:
 
 def _split(steps: Sequence[LoweredStep], inputs: Collection[object]) -> Iterator[list[list[int]]]:
     needs, costs = _dependencies(steps, inputs), [cycles_of([step]) for step in steps]
-    followers = defaultdict(list)
-    for index, sources in enumerate(needs):
-        for source in sources:
-            followers[source].append(index)
-    left = dict.fromkeys(range(len(steps)))
-    ready = {index for index in left if not needs[index]}
-    while left:
-        branches = _grown(needs, islice(left, _LOOKAHEAD)) if len(ready) > 1 else []
-        loads = [sum(costs[index] for index in branch) for branch in branches]
-        if sum(loads) < _LEAST_CYCLES or max(loads) > _LARGEST_SHARE * sum(loads):
-            branches = [[min(ready)]]
-        yield branches
-        for index in (index for branch in branches for index in branch):
-            del left[index]
-            ready.discard(index)
-            for follower in followers[index]:
-                needs[follower].remove(index)
-                if not needs[follower]:
-                    ready.add(follower)
-
-
-def _grown(needs: Sequence[set[int]], candidates: Iterator[int]) -> list[list[int]]:
-    """Each step that is ready starts a branch. The branch takes every step that waits for nothing else."""
-    branches: dict[int | None, list[int]] = defaultdict(list)
-    root_of: dict[int, int | None] = {}
-    for index in candidates:
-        roots = set(map(root_of.get, needs[index])) or {index}
-        if len(roots) == 1 and (root := roots.pop()) is not None:
-            root_of[index] = root
-            branches[root].append(index)
-    return list(branches.values())
+    return split(needs, costs, _LEAST_CYCLES, _LARGEST_SHARE)
 
 
 def _dependencies(steps: Sequence[LoweredStep], inputs: Collection[object]) -> list[set[int]]:
