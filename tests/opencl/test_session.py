@@ -51,7 +51,7 @@ def test_runs_at_once_keep_apart(session):
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_forked_process_is_refused(session):
     def child():
-        with pytest.raises(sporeling.RunError, match="forked"):
+        with pytest.raises(sporeling.DeviceError, match="forked"):
             session.run([sample(1, 3)])
 
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
