@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import statistics
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -15,6 +16,8 @@ import psutil
 
 from benchmarks.cases import Case
 from benchmarks.runtimes import RUNTIMES, Loaded
+
+Loader = Callable[[Case, int], Loaded]
 
 _WARM_UP = 0.2  # of each turn; it wakes the threads and refills the caches
 
@@ -26,14 +29,14 @@ class Failed(Exception):
 class _Bench:
     """What a contestant's process can be asked to do."""
 
-    def __init__(self, runtime: str) -> None:
-        self._runtime = runtime
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
         self._loaded: Loaded | None = None
 
     def load(self, case: Case, threads: int) -> tuple[list[np.ndarray], dict[str, int]]:
         self._loaded = None
         gc.collect()
-        loaded = self._loaded = RUNTIMES[self._runtime](case, threads)
+        loaded = self._loaded = self._loader(case, threads)
         loaded.run()  # the outputs to check are those of a steady run
         return [np.array(output) for output in loaded.in_order(loaded.run())], loaded.devices()
 
@@ -53,8 +56,8 @@ class _Bench:
         return times
 
 
-def _serve(runtime: str, pipe: Connection) -> None:
-    bench = _Bench(runtime)
+def _serve(runtime: str, loader: Loader | None, pipe: Connection) -> None:
+    bench = _Bench(loader or RUNTIMES[runtime])
     while True:
         request, arguments = pipe.recv()
         try:
@@ -64,15 +67,15 @@ def _serve(runtime: str, pipe: Connection) -> None:
 
 
 class Contestant:
-    def __init__(self, runtime: str) -> None:
-        self.runtime = runtime
+    def __init__(self, runtime: str, loader: Loader | None = None) -> None:
+        self.runtime, self._loader = runtime, loader
         self._start()
 
     def _start(self) -> None:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's own threads have no part in the race
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(self.runtime, theirs))
+        self._process = context.Process(target=_serve, args=(self.runtime, self._loader, theirs))
         self._process.start()
         theirs.close()
         self._control = psutil.Process(self._process.pid)

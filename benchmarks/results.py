@@ -161,6 +161,17 @@ def devices_table(rows: list[Row]) -> str:
     return "\n".join([markdown(header, lines), "", *hardware, *failures])
 
 
+def clients_table(rows: list[Row]) -> str:
+    header = ["job", "Sporeling, ms", "ONNX Runtime, ms", "speed", "largest difference"]
+    lines = []
+    for row in rows:
+        times = (_figure(row["seconds"].get(name), 1e-3) for name in (OURS, "onnxruntime"))
+        difference = f"{row['errors'][OURS]:.0e}" if OURS in row["errors"] else "-"
+        lines.append([row["model"], *times, _ratio(speedup(row)), difference])
+    remarks = [f"- {row['model']}: {remark}" for row in rows for remark in race_remarks(row)]
+    return "\n".join([markdown(header, lines), "", *remarks]).strip()
+
+
 def tuning_table(rows: list[Row]) -> str:
     header = ["model", "threads", "error allowed", "held-out error", "float32, ms", "tuned, ms", "speed", "layers"]
     lines = []
@@ -173,4 +184,10 @@ def tuning_table(rows: list[Row]) -> str:
     return markdown([*header, "time to tune, s"], lines)
 
 
-TABLES = {"tuning": tuning_table, "race": race_table, "devices": devices_table, "startup": startup_table}
+TABLES = {
+    "clients": clients_table,
+    "tuning": tuning_table,
+    "race": race_table,
+    "devices": devices_table,
+    "startup": startup_table,
+}

@@ -34,10 +34,12 @@ def _runtime() -> ModuleType:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library is loaded
     try:
         import onnxruntime
+
+        runtime: ModuleType = getattr(onnxruntime, "_real_package", lambda: onnxruntime)()  # past our own drop-in
     except ImportError as error:
         raise DeviceError(f"it needs `pip install sporeling[onnxruntime]` ({error})") from None
-    onnxruntime.disable_telemetry_events()
-    return onnxruntime
+    runtime.disable_telemetry_events()
+    return runtime
 
 
 def _short(provider: str) -> str:

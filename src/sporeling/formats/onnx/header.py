@@ -11,7 +11,7 @@ _FIRST_TO_OVERRIDE = 4  # older versions of the format had to list every initial
 
 
 def header_of(model: ModelProto) -> dict[str, Any]:
-    """Inputs and outputs are [name, type, shape or None]."""
+    """Inputs and outputs are [name, type, shape or None, the denotation of each dimension]."""
     graph = model.graph
     stored = {tensor.name for tensor in graph.initializer} | {sparse.values.name for sparse in graph.sparse_initializer}
     defaults = stored if model.ir_version >= _FIRST_TO_OVERRIDE else set()
@@ -37,7 +37,8 @@ def _declared(info: ValueInfoProto) -> list[Any]:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _text(dim.dim_param) or None
         for dim in tensor.shape.dim
     ]
-    return [_text(info.name), _spelled(info.type), dims if tensor.HasField("shape") else None]
+    denotations = [_text(dim.denotation).lower() or None for dim in tensor.shape.dim]
+    return [_text(info.name), _spelled(info.type), dims if tensor.HasField("shape") else None, denotations]
 
 
 def _spelled(type_: TypeProto) -> str:

@@ -61,7 +61,7 @@ def sparse_positions(sparsity: Table, shape: tuple[int, ...]) -> Array:
         if level.scalar(0, np.int8) == 0:
             positions = (positions[:, None] + np.arange(lengths[axis]) * strides[axis]).ravel()
             continue
-        segments, indices = _index_vector(level, 2), _index_vector(level, 4)
+        segments, indices = index_vector(level, 2), index_vector(level, 4)
         counts = np.diff(segments)
         if len(segments) != len(positions) + 1 or (counts < 0).any() or counts.sum() != len(indices):
             raise ModelError("its sparse segments do not fit its indices")
@@ -71,7 +71,7 @@ def sparse_positions(sparsity: Table, shape: tuple[int, ...]) -> Array:
     return positions
 
 
-def _index_vector(level: Table, slot: int) -> Array:
+def index_vector(level: Table, slot: int) -> Array:
     dtype, vector = _INDEX_TYPES.get(level.scalar(slot, np.uint8)), level.table(slot + 1)
     if dtype is None or vector is None:
         raise ModelError("a compressed axis of it has no indices")
