@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sporeling.cli import bench, check, demo, devices, draw, execute, inspect, mslite, profile, run, tune
+from sporeling.cli import bench, cache, check, demo, devices, draw, execute, inspect, mslite, profile, run, tune
 from sporeling.cli.terminal import complain
 from sporeling.errors import Error
 
@@ -22,6 +22,7 @@ for command in (
     inspect.inspect,
     draw.draw,
     devices.devices,
+    cache.cache,
     demo.demo,
 ):
     app.command()(command)

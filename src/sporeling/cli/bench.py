@@ -49,7 +49,7 @@ def bench(
     steps, threads = Counter(step.device for step in session.plan.steps), session._threads
     if as_json:
         seconds_taken = {"load": load, "first_run": first_run, **latency}
-        report = {"model": str(model), "threads": threads, "steps": steps, "runs": len(times), "seconds": seconds_taken}
+        report = {"model": model, "threads": threads, "steps": steps, "runs": len(times), "seconds": seconds_taken}
         print(json.dumps(report, indent=2))
         return
     places = [f"{counted(count, 'step')} on {name}" for name, count in steps.items()]

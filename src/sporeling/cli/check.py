@@ -41,7 +41,7 @@ def check(
     usual = max((_TOLERANCES.get(step.precision, 0) for step in steps), default=0)
     limit = max(usual, _TOLERANCES["fp32"]) if given is None else given
     with showing_stages() as report:
-        comparison = Comparison(Bench.of(session, {str(model): feeds}), session._planner.workshop.precision, report)
+        comparison = Comparison(Bench.of(session, {model: feeds}), session._planner.workshop.precision, report)
         parting = comparison.first_parting(limit)
     agrees = max(comparison.errors.values(), default=0) <= limit
     if as_json:

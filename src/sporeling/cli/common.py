@@ -6,7 +6,6 @@ import re
 import shlex
 import time
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
@@ -24,7 +23,7 @@ from sporeling.session.variant import as_declared
 if TYPE_CHECKING:
     from sporeling.graph import Graph
 
-ModelFile = Annotated[Path, typer.Argument(help="An ONNX, TFLite, MindIR or .ms file.", show_default=False)]
+ModelFile = Annotated[str, typer.Argument(help="An ONNX, TFLite, MindIR or .ms file, or hf://OWNER/REPOSITORY/FILE.")]
 InputFiles = Annotated[
     list[str] | None,
     typer.Argument(help="FILE or NAME=FILE: .npy, .npz, an image or raw bytes. Other inputs are random."),

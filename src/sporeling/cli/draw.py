@@ -65,7 +65,7 @@ def draw(
     format_ = format_ or (_SUFFIXES.get(output.suffix.lower()) if output else Format.DOT)
     if format_ is None:
         raise InputError(f"{output}: the name must end in .dot, .svg or .html, unless --format is given")
-    if output is not None and output.exists() and model.exists() and output.samefile(model):
+    if output is not None and output.exists() and Path(model).exists() and output.samefile(model):
         raise InputError(f"{output}: this is the model itself")
     schedules: dict[tuple[Step, ...], Schedule] = {}
     token = observer.set(schedules.__setitem__)
@@ -82,7 +82,7 @@ def draw(
         observer.reset(token)
     names = ([port.name for port in side] for side in (session.inputs, session.outputs))
     timings = _measure(session, feeds) if times else None
-    drawing = layout.lay_out(model.name, schedules[steps], steps, timings, *names)
+    drawing = layout.lay_out(Path(model).name, schedules[steps], steps, timings, *names)
     text = {Format.DOT: dot.to_dot, Format.SVG: svg.to_svg, Format.HTML: page.to_html}[format_](drawing)
     if output is None:
         sys.stdout.buffer.write(text.encode())

@@ -48,8 +48,8 @@ def tune(
     from sporeling.session.wishes import model_hash
 
     budget, scaling = share("--max-error", max_error), image_scaling(mean, std)
-    output = output or Path(f"{model.stem}.plan.json")
-    _expect_writable(output, [model, *inputs, *(more or ())])
+    output = output or Path(f"{Path(model).stem}.plan.json")
+    _expect_writable(output, [Path(model), *inputs, *(more or ())])
     with showing_progress():
         session = Session(model, threads=threads)
         samples = load_samples(session.inputs, [*inputs, *(more or ())], shape or [], scaling)
@@ -71,7 +71,7 @@ def tune(
     layers = Counter(setting.precision for setting in tuned.assignment.values())
     layers += Counter(fp32=tuned.layers - layers.total())
     if as_json:
-        print(json.dumps({"model": str(model), "plan": str(output), "layers": layers, **measured}, indent=2))
+        print(json.dumps({"model": model, "plan": str(output), "layers": layers, **measured}, indent=2))
         return
     say(f"{model}: {counted(tuned.layers, 'layer')}, {counted(checked_threads(threads), 'thread')}", "bold")
     say(f"calibrated on {counted(tuned.calibrated_on, 'sample')}; the error is that on {tuned.held_out} more")

@@ -15,6 +15,7 @@ import struct
 import sys
 import time
 import zlib
+from _thread import get_ident
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -42,7 +43,7 @@ class Cache:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self._version = _own_version()
-        self._releases: list[Callable[[], None]] | None = None  # of the locks that the present `turn` holds
+        self._turns: dict[int, list[Callable[[], None]]] = {}  # by thread: what releases the locks of its `turn`
 
     @classmethod
     def open(cls, folder: str | None = None) -> Cache | None:
@@ -104,25 +105,28 @@ class Cache:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """A `claim` made inside lasts until the outermost of these ends. Without one, a turn costs nothing."""
-        if self._releases is not None:
+        if (thread := get_ident()) in self._turns:
             yield
             return
-        releases = self._releases = []
+        self._turns[thread] = []
         try:
             yield
         finally:
-            self._releases = None
-            for release in releases:
+            for release in self._turns.pop(thread):
                 release()
 
     def claim(self, digest: str, setting: str) -> bool:
         """Wait for any other process or thread with the same claim. Gives whether the cache may hold more now."""
-        if self._releases is None or self._releases:
+        if (releases := self._turns.get(get_ident())) is None or releases:
             return False
         from sporeling.runtime.cache_lock import acquire
 
-        self._releases.append(acquire(self._locate(digest, setting)[0].removesuffix(".plan") + ".lock"))
+        releases.append(acquire(self._locate(digest, setting)[0].removesuffix(".plan") + ".lock"))
         return True
+
+    def is_current(self, key: str) -> bool:
+        """Whether an entry was made by this Sporeling, Python and NumPy."""
+        return key.partition(" ")[2].startswith(f"{self._version} ")
 
     def _locate(self, digest: str, setting: str) -> tuple[str, str]:
         """The file of an entry, and its whole key, which the file repeats: names may collide, keys cannot."""

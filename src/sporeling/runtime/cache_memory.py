@@ -12,11 +12,11 @@ from typing import Any
 _held: dict[Hashable, ref[mmap.mmap]] = {}
 
 
-class MappedFile(mmap.mmap):
+class FileWatch:
     """Reading a page that was cut from its file kills the process, so a run first asks whether that is intact."""
 
-    descriptor = -1
-    status: os.stat_result
+    def __init__(self, descriptor: int, status: os.stat_result) -> None:
+        self.descriptor, self.status = descriptor, status
 
     def is_intact(self) -> bool:
         try:
@@ -27,9 +27,20 @@ class MappedFile(mmap.mmap):
         return is_same or not os.path.samestat(now, self.status)
 
     def __del__(self, fstat: Any = os.fstat, close: Any = os.close) -> None:
-        with suppress(OSError):
+        try:  # no global is left while the interpreter ends
             if fstat(self.descriptor).st_ino == self.status.st_ino:
                 close(self.descriptor)
+        except OSError:
+            pass
+
+
+class _MappedFile(mmap.mmap):
+    watch: FileWatch
+
+
+def watch_of(*views: memoryview) -> FileWatch | None:
+    """Of the file that any of these show."""
+    return next((watch for view in views if (watch := getattr(view.obj, "watch", None))), None)
 
 
 def content(file: Any, status: os.stat_result, *, is_mapped: bool) -> memoryview:
@@ -39,8 +50,8 @@ def content(file: Any, status: os.stat_result, *, is_mapped: bool) -> memoryview
     if not is_mapped:
         file.readinto(copy := allocate(status.st_size))
         return share(key, copy)
-    mapped = MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
-    mapped.status, mapped.descriptor = status, os.dup(file.fileno())
+    mapped = _MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
+    mapped.watch = FileWatch(os.dup(file.fileno()), status)
     _ask_for_huge_pages(mapped)
     return share(key, mapped)
 

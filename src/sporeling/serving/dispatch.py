@@ -32,7 +32,7 @@ class Dispatcher:
         with self._lock:
             self._check_open()
             if not block and self._count() >= self._workers + self._queue_size:
-                raise QueueFull(f"the runner is busy: {self._queue_size} requests are waiting already")
+                raise QueueFull(f"the runner is busy: its queue of {self._queue_size} is full")
             if self._threads < min(self._workers, self._count() + 1):
                 self._start_thread(serve)
             self._outside[request] = None
@@ -41,8 +41,8 @@ class Dispatcher:
 
     def wait_for_room(self, request: Request) -> None:
         with self._lock:
-            if request in self._outside and self._is_worker():
-                raise QueueFull("the runner is busy, and a future's callback cannot wait for room")
+            if self._is_worker():  # in a future's callback; to wait would be to wait for itself
+                return
             if not self._change.wait_for(lambda: request not in self._outside, request.time_left()):
                 raise QueueFull(f"the runner is busy: its queue had no room for {request.timeout:g} s")
 
@@ -52,10 +52,11 @@ class Dispatcher:
         thread = threading.get_ident()
         with self._lock:
             self._check_open()
-            is_worker = self._is_worker()  # in a future's callback; to wait would be to wait for itself
+            is_worker = self._is_worker()
             is_free = not is_worker and not self._queue and len(self._running) < self._workers
             if is_free:
                 self._running[thread] = [request]
+                request.begin()
         try:
             yield is_worker or is_free
         finally:
@@ -73,6 +74,9 @@ class Dispatcher:
         with self._lock:
             return not self._is_worker() and self._change.wait_for(lambda: not self._count())
 
+    def count_waiting(self) -> int:
+        return len(self._queue) + len(self._outside)
+
     def _check_open(self) -> None:
         if self.is_closed:
             raise RunError("the runner is closed")
@@ -81,7 +85,7 @@ class Dispatcher:
         return threading.get_ident() in self._running
 
     def _count(self) -> int:
-        return len(self._running) + len(self._queue) + len(self._outside)
+        return len(self._running) + self.count_waiting()
 
     def _start_thread(self, serve: Callable[[list[Request]], None]) -> None:
         try:
@@ -122,8 +126,8 @@ class Dispatcher:
     def _take(self, thread: int) -> bool:
         with self._lock:
             while not self._queue or len(self._running) >= self._workers:
-                is_idle = (self.is_closed and not self._queue) or not self._work.wait(_LINGER)
-                if is_idle and not self._queue:
+                is_idle = (self.is_closed and not self.count_waiting()) or not self._work.wait(_LINGER)
+                if is_idle and not self.count_waiting():
                     self._threads -= 1
                     return False
             self._running[thread] = self._next_batch()

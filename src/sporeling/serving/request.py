@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 import time
-from collections.abc import Generator, Hashable
+from collections.abc import Callable, Generator, Hashable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
 from sporeling.errors import RunError
@@ -17,11 +19,12 @@ class Request(Future[Outputs]):
 
     def __init__(self, arguments: list[Any], timeout: float | None, kind: Hashable, rows: int) -> None:
         super().__init__()
-        self.arguments, self.timeout = arguments, timeout
-        self.deadline = float("inf") if timeout is None else time.monotonic() + timeout
+        self.arguments = arguments
         self.kind, self.rows = kind, rows  # requests of one kind, other than None, may run as one batch
+        self.timeout = timeout
+        self.deadline = float("inf") if timeout is None else time.monotonic() + timeout
         self.is_abandoned = False
-        self.stop_run: Any = None  # called once nobody wants the answer, should the request be running
+        self.stop_run: Callable[[], None] | None = None  # set while it runs
 
     def begin(self) -> bool:
         """Whether the request is still wanted. From now on `cancel` is refused."""
@@ -29,8 +32,17 @@ class Request(Future[Outputs]):
             self.arguments = []
         return self.running()
 
+    def finish(self, outcome: Outputs | BaseException) -> None:
+        self.arguments = []
+        with suppress(BaseException):  # a callback's SystemExit must not take the worker with it
+            if isinstance(outcome, BaseException):
+                self.set_exception(outcome)
+            else:
+                self.set_result(outcome)
+
     def time_left(self) -> float | None:
-        return None if self.timeout is None else max(0.0, self.deadline - time.monotonic())
+        left = self.deadline - time.monotonic()
+        return None if left > threading.TIMEOUT_MAX else max(0.0, left)
 
     def overdue(self) -> RunError:
         return RunError(f"the request took longer than its timeout of {self.timeout:g} s")
@@ -48,4 +60,10 @@ class Request(Future[Outputs]):
             return (yield from asyncio.wrap_future(self).__await__())
         except asyncio.CancelledError:
             self.abandon()
+            if (task := asyncio.current_task()) is not None and not task.cancelling():
+                raise cancelled() from None  # by somebody else; the task itself goes on
             raise
+
+
+def cancelled() -> RunError:
+    return RunError("the request was cancelled")

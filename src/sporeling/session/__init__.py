@@ -336,6 +336,8 @@ class Session:
     ) -> list[Any]:
         """Run `variant`, and if these inputs break its assumptions, one that makes none."""
         self._latest = variant
+        if (watch := variant.watch) is not None and not watch.is_intact():
+            planner.mend(variant)
         if context.plan is not variant:
             context.turn_to(variant)
         watched = variant.has_control_flow or context.has_timeout

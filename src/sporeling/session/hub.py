@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
@@ -18,7 +19,7 @@ class HubFile:
     """A downloaded file, at `path`."""
 
     def __init__(self, address: str) -> None:
-        rest = address.removeprefix("hf:").lstrip("/")  # a `Path` has made one slash of the two
+        rest = address.replace(os.sep, "/").removeprefix("hf:").lstrip("/")
         self.address = f"hf://{rest}"
         parts = _ADDRESS.fullmatch(rest)
         if parts is None or not {"", ".", ".."}.isdisjoint(parts["file"].split("/")):

@@ -59,6 +59,12 @@ class Planner:
         with self._lock:
             return self._settle(shapes, self._cautious(shapes))
 
+    def mend(self, variant: Variant) -> None:
+        """Its entry in the cache was written to while it was mapped."""
+        with self._lock:
+            if variant.watch is not None and not variant.watch.is_intact():
+                variant.renew()
+
     def misfit(self, shapes: Shapes, cause: Error) -> InputError:
         pairs = ((port, shape) for port, shape in zip(self.outline.inputs, shapes) if not port.is_list)
         given = [f"{port.name!r} {describe_tensor(port.dtype, shape)}" for port, shape in pairs if shape is not None]

@@ -15,6 +15,10 @@ from sporeling.runtime.cache import stamp
 _LARGEST_COPIED = 1 << 20  # bytes; a larger file is mapped
 
 
+def is_on_the_hub(path: str) -> bool:
+    return path.replace(os.sep, "/").startswith("hf:/")  # a `Path` makes one slash of the two
+
+
 class ModelSource:
     def __init__(self, model: Any, signature: str | None = None) -> None:
         self.signature = signature
@@ -28,7 +32,7 @@ class ModelSource:
         self._content: bytes | mmap.mmap
         if isinstance(model, str | os.PathLike):
             self.label = os.fsdecode(model)
-            self._open(self._download() if self.label.startswith("hf:/") else self.label)
+            self._open(self._download() if is_on_the_hub(self.label) else self.label)
             return
         try:
             self._content = model if isinstance(model, bytes) else memoryview(model).tobytes()

@@ -12,6 +12,7 @@ import numpy as np
 
 from sporeling.errors import ModelError
 from sporeling.runtime.cache import Cache, Entry
+from sporeling.runtime.cache_memory import FileWatch, watch_of
 from sporeling.runtime.forking import unforked
 from sporeling.runtime.host import cpu_identity
 from sporeling.runtime.program import Image, Program, Step
@@ -126,6 +127,7 @@ class Variant:
         self.recipe, self._workshop = recipe, workshop
         self._model: Model | None = None
         self.images: Sequence[Image] = ()  # of the program's native stages
+        self.watch: FileWatch | None = None  # of the cache's file, if they are mapped from it
         with workshop.turn():
             cached = workshop.load(recipe) or workshop.load_after_others(recipe)
             self.outline, self._images = cached or (self._read(), {})
@@ -133,15 +135,20 @@ class Variant:
 
     def compile(self) -> Variant:
         if not hasattr(self, "program"):
-            with self._workshop.turn():
-                if not self._images and (cached := self._workshop.load_after_others(self.recipe)):
-                    self._images = cached[1]
-                self.images = list(self._images.values())
-                self.program = load_image(self._images[WHOLE]) if WHOLE in self._images else self._build()
-            if WHOLE not in self._images or self._model is not None:
-                self._free_the_originals()
-            self._images = {}
+            self.renew()
         return self
+
+    def renew(self) -> None:
+        """Make the program, from the images that were loaded for it or else from the cache as it now stands."""
+        with self._workshop.turn():
+            if not self._images and (cached := self._workshop.load_after_others(self.recipe)):
+                self._images = cached[1]
+            self.images = list(self._images.values())
+            self.program = load_image(self._images[WHOLE]) if WHOLE in self._images else self._build()
+        self.watch = _watch(self.images)
+        if WHOLE not in self._images or self._model is not None:
+            self._free_the_originals()
+        self._images = {}
 
     def drop_model(self) -> None:
         """Free what was read for a compile that has not come."""
@@ -171,7 +178,10 @@ class Variant:
 
         workshop = self._workshop
         model = self._model or workshop.read(self.recipe)
-        with Lineage(model.weights.decoded, workshop.earlier(self.recipe)).in_effect() as lineage:
+        earlier = workshop.earlier(self.recipe)
+        if (watch := _watch(earlier)) and not watch.is_intact():
+            earlier = ()
+        with Lineage(model.weights.decoded, earlier).in_effect() as lineage:
             program = build.program(model, workshop.devices, self._images, self._keep, workshop.precision)
         self.images = lineage.images
         return program
@@ -203,6 +213,10 @@ def load_image(image: Image) -> Program:
     return NativeProgram(image)
 
 
+def _watch(images: Sequence[Image]) -> FileWatch | None:
+    return watch_of(*(image.weights for image in images))
+
+
 def _pack(outline: Outline, images: dict[str, Image]) -> Entry:
     record = {
         "ports": [[port.to_record() for port in side] for side in (outline.inputs, outline.outputs)],
@@ -221,5 +235,5 @@ def _unpack(entry: Entry) -> tuple[Outline, dict[str, Image]]:
     images = dict(zip(record["images"], map(Image, *parts)))
     inputs, outputs = ([Port.from_record(port) for port in side] for side in record["ports"])
     blobs = zip(record["state"], entry.weights[2 * len(images) :])
-    state = [np.frombuffer(blob, dtype_named(dtype)).reshape(shape) for (dtype, shape), blob in blobs]
+    state = [np.frombuffer(blob, dtype_named(dtype)).reshape(shape).copy() for (dtype, shape), blob in blobs]
     return Outline(inputs, outputs, state, *record["rest"]), images

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from sporeling.graph import Array
+from sporeling.runtime.cache_memory import FileWatch, watch_of
 from sporeling.runtime.native_code import prefer_huge_pages
 
 Span = tuple[int, int]  # start and stop, in bytes
@@ -22,6 +23,7 @@ _FAILED = ctypes.c_void_p(-1).value
 
 class _Patchwork(mmap.mmap):
     shared: list[Span]  # each is one mapping of a file; the rest is private
+    watch: FileWatch | None  # of that file
 
 
 def patched(old: memoryview, parts: Mapping[int, Array], size: int) -> memoryview:
@@ -38,6 +40,7 @@ def patched(old: memoryview, parts: Mapping[int, Array], size: int) -> memoryvie
         span for start, stop in _shared(old) for span in _without(start, min(stop, size // _PAGE * _PAGE), pages)
     )
     memory.shared = [(start, stop) for start, stop in unchanged if _map_again(before[start:stop], after[start:stop])]
+    memory.watch = watch_of(old) if memory.shared else None
     for offset, new in contents.items():
         for start, stop in _without(offset, offset + len(new), memory.shared):
             after[start:stop] = new[start - offset : stop - offset]

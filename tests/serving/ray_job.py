@@ -1,0 +1,73 @@
+"""What `test_ray.py` runs. It writes what it saw to seen.json."""
+
+import json
+import os
+import signal
+import socket
+from http.client import HTTPConnection
+from pathlib import Path
+
+import numpy as np
+import ray
+from ray import serve
+
+import sporeling.ray
+
+
+class Fatal:
+    """A device that takes the last step, and kills its process in mid-run when it first meets row 13."""
+
+    name = "fatal"
+
+    def __init__(self, grave):
+        self.grave = Path(f"{grave}.died").absolute()
+
+    def decline(self, node):
+        return None if node.op.kind == "Add" else "leaves it to the CPU"
+
+    def compile(self, graph):
+        def run(product):
+            if 13 in product[:, 0] and not self.grave.exists():
+                self.grave.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return [product + np.float32([10, 20])]
+
+        return run
+
+
+def through_data():
+    rows = [{"id": number, "data": np.float64([number, 0, 0])} for number in range(40)]
+    options = {"workers": 1, "batch_size": 5, "columns": {"x": "data"}, "keep": ["id"]}
+    dataset = ray.data.from_items(rows, override_num_blocks=4)
+    answered = sporeling.ray.predict(dataset, "model.onnx", devices=[Fatal("data"), "cpu"], **options)
+    return {"rows": [[row["id"], np.asarray(row["y"]).tolist()] for row in answered.take_all()]}
+
+
+def through_serve():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    serve.start(http_options={"host": "127.0.0.1", "port": port})
+    handle = serve.run(sporeling.ray.deployment("model.onnx", max_batch=4, devices=[Fatal("serve"), "cpu"]))
+    responses = [handle.remote({"x": np.float32([[number, 0, 0]])}) for number in range(20)]
+    seen = {"answers": [response.result()["y"].tolist() for response in responses], "http": []}
+    try:
+        handle.remote({"x": [[1]]}).result()
+    except sporeling.InputError as error:
+        seen["refusal"] = str(error.cause)
+    for feeds in ({"x": [[2, 0, 0]]}, {"x": [[1]]}):
+        connection = HTTPConnection("127.0.0.1", port)
+        connection.request("POST", "/", json.dumps(feeds))
+        reply = connection.getresponse()
+        seen["http"].append([reply.status, json.load(reply)])
+    return seen
+
+
+if __name__ == "__main__":
+    # Even without a dashboard, Ray starts a server whose only work is usage statistics.
+    ray._private.node.Node.start_api_server = lambda *_, **__: None
+    ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=100 << 20, _node_ip_address="127.0.0.1")
+    try:
+        seen = through_data() | through_serve() | {"deaths": sorted(path.stem for path in Path().glob("*.died"))}
+        Path("seen.json").write_text(json.dumps(seen))
+    finally:
+        ray.shutdown()
