@@ -194,7 +194,7 @@ class Compilation:
                     self._progressed.notify()
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=64)
 def _compile_routines(text: str, triple: str, cpu: str, features: str) -> bytes:
     """They take longer than the kernels of a small model, and a process needs them for each of its models."""
     return llvm.compile_object(text, triple, cpu, features)
