@@ -1,5 +1,7 @@
 """Callbacks, and intermediate tensors as outputs."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -120,3 +122,16 @@ def test_unknown_and_nested_names_are_refused():
         Session(NET).run([X], outputs=["flatt"])
     with pytest.raises(InputError, match="'next' lies inside a loop"):
         Session(COUNT, outputs=["next"])
+
+
+@pytest.mark.parametrize(
+    "file", ["converted/wq8/model.ms", "converted/wq8/model.mindir", "exported/2.10-convs/model.mindir"]
+)
+def test_mindspore_files_show_the_same_tensors_either_way(file):
+    path = Path(__file__).parents[1] / "ms" / file
+    session = Session(path)
+    feeds = [np.random.default_rng(0).standard_normal(port.shape).astype(port.dtype) for port in session.inputs]
+    seen = {name: x for side, _, tensors in watch(session, feeds)[1] if side == "after" for name, x in tensors.items()}
+    assert seen.keys() > {port.name for port in session.outputs}
+    for name, expected in Session(path, devices=["reference"], outputs=list(seen)).run(feeds).items():
+        np.testing.assert_allclose(seen[name], expected, rtol=1e-3, atol=1e-3, strict=True)

@@ -23,8 +23,9 @@
     STEP,  # the one being timed, and since when
     SINCE,
     FORKS,  # how often branches have run side by side
+    LARGEST_REQUEST,  # for a block, in bytes, since Python last set it to zero
     FREE_LISTS,  # one for each power of two
-) = range(22)
+) = range(23)
 STATE_WORDS = FREE_LISTS + 64
 
 # `Context.words`

@@ -14,6 +14,9 @@ from sporeling.runtime.native_code import address_of, private_memory
 
 Word = ctypes.c_int64
 
+_WORTH_GIVING_BACK = 16 << 20  # bytes in one block
+_OVERSIZE = 4
+
 
 class Heap(NamedTuple):
     """The entries of a program that manage its memory. Each takes the address of a state first."""
@@ -49,6 +52,7 @@ class State:
         self.input_shapes: list[Any] | None = None  # those for which `results` holds
         self.results: list[tuple[tuple[int, ...], Any]] = []  # the shape and the type of each array to allocate
         self.callback: object = None
+        self._peak = 0  # the largest block that a run has asked for since the heap was empty
         self.own_words: dict[int, int] = {}  # those that differ between the programs that share a lender
 
     def __del__(self) -> None:
@@ -58,6 +62,15 @@ class State:
     def clear(self) -> None:
         """Give all memory back to the system."""
         self._heap.clear(self.address)
+        self._peak = 0
+
+    def trim(self) -> None:
+        """After a run: give the memory back if it was taken for far larger inputs."""
+        needed, self.words[layout.LARGEST_REQUEST] = self.words[layout.LARGEST_REQUEST], 0
+        if needed > self._peak:
+            self._peak = needed
+        elif self._peak > _WORTH_GIVING_BACK and self._peak > _OVERSIZE * needed:
+            self.clear()
 
     def store(self, value: Any) -> int:
         """A new block with a copy of an array or a list; 0 for None."""
