@@ -1,6 +1,6 @@
 """Sporeling: an inference runtime that writes machine code for each model."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sporeling.errors import DeviceError, Error, InputError, ModelError, QueueFull, RunError, UnsupportedError
 from sporeling.runtime.arena import Arena
@@ -8,6 +8,7 @@ from sporeling.session import Session
 from sporeling.session.kernels import register_kernel
 
 if TYPE_CHECKING:
+    from sporeling.aot import compile
     from sporeling.serving.runner import Runner
 
 __all__ = [
@@ -21,13 +22,16 @@ __all__ = [
     "Runner",
     "Session",
     "UnsupportedError",
+    "compile",
     "register_kernel",
 ]
 
 
-def __getattr__(name: str) -> "type[Runner]":
-    if name != "Runner":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from sporeling.serving.runner import Runner  # with threads and futures, which a warm start does without
+# They bring threads, futures or the compiler, which a warm start does without.
+_LATE = {"Runner": "sporeling.serving.runner", "compile": "sporeling.aot"}
 
-    return Runner
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(__import__(_LATE[name], fromlist=[name]), name)

@@ -8,7 +8,21 @@ from typing import Annotated
 
 import typer
 
-from sporeling.cli import bench, cache, check, demo, devices, draw, execute, inspect, mslite, profile, run, tune
+from sporeling.cli import (
+    bench,
+    cache,
+    check,
+    compile,
+    demo,
+    devices,
+    draw,
+    execute,
+    inspect,
+    mslite,
+    profile,
+    run,
+    tune,
+)
 from sporeling.cli.terminal import complain
 from sporeling.errors import Error
 
@@ -18,6 +32,7 @@ for command in (
     bench.bench,
     profile.profile,
     tune.tune,
+    compile.compile,
     check.check,
     inspect.inspect,
     draw.draw,

@@ -61,7 +61,7 @@ def outline(model: Model, workshop: Workshop) -> Outline:
         inputs,
         outputs,
         state=[np.array(array, order="C") for array in model.state],
-        ties=_ties(model.graph.inputs[: len(inputs)]),
+        ties=ties_of(model.graph.inputs[: len(inputs)]),
         late_nodes=sum(isinstance(node.op, Late) for node in nodes),
         has_control_flow=any(node.op.graphs for node in nodes),
         metadata=model.metadata,
@@ -180,7 +180,7 @@ def _joined(links: list[Link], planned: Schedule, graph: Graph) -> Program:
     return whole
 
 
-def _ties(inputs: Sequence[Value]) -> list[list[tuple[int, int]]]:
+def ties_of(inputs: Sequence[Value]) -> list[list[tuple[int, int]]]:
     places = defaultdict(list)
     for index, value in enumerate(inputs):
         type_ = value.type.item if isinstance(value.type, OptionalType) else value.type

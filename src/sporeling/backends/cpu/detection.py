@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 # Each extension's name in /proc/cpuinfo and for sysctl, and its number for IsProcessorFeaturePresent.
-_ARM_EXTENSIONS = {
+ARM_EXTENSIONS = {
     "dotprod": ("asimddp", "FEAT_DotProd", 43),
     "i8mm": ("i8mm", "FEAT_I8MM", 66),
     "bf16": ("bf16", "FEAT_BF16", 68),
@@ -22,7 +22,7 @@ _RELATION_CACHE, _INSTRUCTION_CACHE = 2, 1
 
 def arm_extensions(root: str = "") -> tuple[str, ...]:
     """Those that every core has. LLVM reports only some of them."""
-    names = _ARM_EXTENSIONS.items()
+    names = ARM_EXTENSIONS.items()
     if sys.platform == "darwin":
         return tuple(name for name, (_, key, _) in names if _sysctl(f"hw.optional.arm.{key}"))
     if sys.platform == "win32":

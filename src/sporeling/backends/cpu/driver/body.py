@@ -164,7 +164,7 @@ class Body:
         for group in groups:
             w.flush()
             if len(group) == 1:
-                slot = frame.keep(w.allocate(frame.dim(group[0].size)))
+                slot = frame.keep(w.allocate_one(group[0].size))
                 self._places[group[0]] = Place(slot, 0, slot)
             else:
                 slot = self._allocate_arena(group)
@@ -185,7 +185,7 @@ class Body:
         for region in varying:
             largest = w.f.minimum(reduce(w.f.maximum, map(frame.dim, region.sizes), 0), LARGEST)
             offsets.append(offsets[-1] + ((largest + (ALIGNMENT - 1)) & -ALIGNMENT))
-        frame[arena] = block = w.allocate(offsets[-1])
+        frame[arena] = block = w.allocate(offsets[-1], [region.sizes for region in regions])
         for region, offset in zip(varying, offsets):
             self._places.update(dict.fromkeys(region.buffers, Place(frame.keep(block + offset))))
         return arena
@@ -276,6 +276,8 @@ class Body:
         failures = layout.OWN_FAILURES + len(w.failures)
         for complaint in launch.complaints:
             w.complaint(next((node for node in step.nodes if node.name == step.name), step.nodes[0]), complaint)
+        if w.budget:
+            w.budget.count_scratch(launch.scratch_bytes)
         # The work of a step that binds symbols is not known when it begins.
         costs = [cost if self._unbound.isdisjoint(symbols_of([cost])) else 0 for cost in (step.flops, step.traffic)]
         return Row(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from sporeling.backends.cpu.driver import heap, values
 from sporeling.backends.cpu.driver.body import Body, handles
@@ -95,7 +96,8 @@ def _loop(outer: Body, op: Loop, node: Node, inputs: Sequence[Held]) -> list[Pla
     _assign(outer, inputs[2 : 2 + op.carried], carried, types, graph.parameters)
 
     repeated, w.shared.repeats = w.shared.repeats, True
-    with f.forever() as leave_if, frame.scope():
+    counting = w.budget.loop(sum(cell.size is None for cell in carried)) if w.budget else nullcontext()
+    with f.forever() as leave_if, frame.scope(), counting:
         leave_if((frame[turn] >= frame[trips]) | frame[goes_on].eq(0))
         w.poll()
         body = Body(
@@ -128,7 +130,7 @@ class _Scan:
         assert isinstance(type_, TensorType)
         self._w, self._node = w, node
         self._varies = [not symbols_of([dim]).isdisjoint(fresh) for dim in type_.shape]
-        self.block = w.frame.keep(w.allocate(0 if any(self._varies) else w.frame.dim(values.byte_size(type_))))
+        self.block = w.frame.keep(w.allocate(0) if any(self._varies) else w.allocate_one(values.byte_size(type_)))
         self.sizes = [w.frame.keep(0) for _ in type_.shape[1:]]
 
     def append(self, item: Held, turn: Val) -> None:

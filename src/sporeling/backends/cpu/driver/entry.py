@@ -25,7 +25,7 @@ from sporeling.runtime import native_layout as layout
 if TYPE_CHECKING:
     from sporeling.backends.cpu.repacking import Repacking
 
-_DATA, _SIZES = 0, 2
+DATA, RANK, SIZES = range(3)
 
 
 class Driver(NamedTuple):
@@ -38,26 +38,13 @@ class Driver(NamedTuple):
 
 def write_driver(graph: Graph, module: Module, *, isolated: bool = False, repacking: Repacking | None = None) -> Driver:
     w = Writer(Shared(module, repacking=repacking), isolated=isolated)
-    w.frame = w.new_frame()
-    w.enter(w.frame)
-    w.frame[DEPTH] = -1
-    body = Body(w, graph, _read_inputs(w, graph))
-    body.test_checks(from_inputs=True)
-    late = {symbol for node in graph.nodes for symbol in node.op.binds}
-    known = [isinstance(v.type, TensorType) and late.isdisjoint(symbols_of(v.shape)) for v in graph.outputs]
-    _tell_shapes(w, [value for value, is_known in zip(graph.outputs, known) if is_known])
-    _write_outputs(w, body, known)
-    _succeed(w)
-    if w.functions:
-        w.functions.write()
-    w.f.jump(w.failed)
-    w.f.label(w.failed)
-    w.f.leave(w.f.index(1))
+    run, known = write_run(w, graph), known_outputs(graph)
     entries = {"allocate": heap.allocate, "release": heap.release, "clear": heap.clear, "serve": pool.serve}
     metadata = {
         "steps": [list(step) for step in w.steps],
         "failures": w.failures,
         "has_control": any(node.op.graphs for node in graph.nodes),
+        "sizes_vary": bool(graph.parameters) or any(node.op.binds for node in graph.nodes),
         "boxed_inputs": [place for place, value in enumerate(graph.inputs) if not isinstance(value.type, TensorType)],
         "outputs": [
             [value.dtype.name, [None if isinstance(dim, Expr) else int(dim) for dim in value.shape] if fits else None]
@@ -65,28 +52,52 @@ def write_driver(graph: Graph, module: Module, *, isolated: bool = False, repack
         ],
     }
     names = {role: routine.name_in(module) for role, routine in entries.items()}
-    return Driver({"run": module.shared("run", _run, w.finish()), **names}, metadata, w.weights, w.callbacks, w.kept)
+    return Driver({"run": run, **names}, metadata, w.weights, w.callbacks, w.kept)
 
 
-def _tensor(w: Writer, position: int) -> Pointer:
+def write_run(w: Writer, graph: Graph) -> str:
+    """Gives the name of the entry."""
+    w.frame = w.new_frame()
+    w.enter(w.frame)
+    w.frame[DEPTH] = -1
+    body, known = Body(w, graph, read_inputs(w, graph)), known_outputs(graph)
+    body.test_checks(from_inputs=True)
+    _tell_shapes(w, [value for value, is_known in zip(graph.outputs, known) if is_known])
+    _write_outputs(w, body, known)
+    _succeed(w)
+    if w.functions:
+        w.functions.write()
+    return w.shared.module.shared("run", _run, w.finish())
+
+
+def input_symbols(graph: Graph) -> dict[Expr, None]:
+    return dict.fromkeys((*graph.parameters, *whole_symbols(graph.inputs)))
+
+
+def known_outputs(graph: Graph) -> list[bool]:
+    """Whether the shape of each follows from those of the inputs."""
+    late = {symbol for node in graph.nodes for symbol in node.op.binds}
+    return [isinstance(v.type, TensorType) and late.isdisjoint(symbols_of(v.shape)) for v in graph.outputs]
+
+
+def tensor_at(w: Writer, position: int) -> Pointer:
     table = words(w.boundary + w.state.load(layout.TABLE_SKIP))
     return words(table.load(position) + w.state.load(layout.TENSOR_SKIP))
 
 
-def _read_inputs(w: Writer, graph: Graph) -> list[Place]:
+def read_inputs(w: Writer, graph: Graph) -> list[Place]:
     places, sizes = [], []
     for position, value in enumerate(graph.inputs):
-        tensor, rank = _tensor(w, position), len(values.shape_of(value.type))
+        tensor, rank = tensor_at(w, position), len(values.shape_of(value.type))
         if isinstance(value.type, TensorType):
-            places.append(Place(w.frame.keep(tensor.load(_DATA)), 0, ZERO))
-            sizes.append([words(tensor.load(_SIZES)).load(axis) for axis in range(rank)])
+            places.append(Place(w.frame.keep(tensor.load(DATA)), 0, ZERO))
+            sizes.append([words(tensor.load(SIZES)).load(axis) for axis in range(rank)])
         else:
-            block = words(tensor.load(_DATA)).load()
+            block = words(tensor.load(DATA)).load()
             slot = w.frame.keep(block)
             places.append(Place(slot, 0, slot))
             sizes.append(values.sizes_in(w, block, rank))
-    symbols = dict.fromkeys((*graph.parameters, *whole_symbols(graph.inputs)))
-    values.bind(w.frame, symbols, (value.type for value in graph.inputs), sizes)
+    values.bind(w.frame, input_symbols(graph), (value.type for value in graph.inputs), sizes)
     return places
 
 
@@ -101,7 +112,7 @@ def _tell_shapes(w: Writer, outputs: list[Value]) -> None:
 
 def _write_outputs(w: Writer, body: Body, known: list[bool]) -> None:
     graph = body.graph
-    starts = (_tensor(w, len(graph.inputs) + position).load(_DATA) for position in range(len(known)))
+    starts = (tensor_at(w, len(graph.inputs) + position).load(DATA) for position in range(len(known)))
     places = [Place(w.frame.keep(start), 0, ZERO) for start in starts]
     body.write({value: place for value, place, is_known in zip(graph.outputs, places, known) if is_known})
     for result, place, is_known in zip(body.results(), places, known):

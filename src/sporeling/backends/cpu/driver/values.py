@@ -124,9 +124,9 @@ def passed(w: Writer, held: Held) -> Place:
     return cell.place
 
 
-def copy_of(w: Writer, held: Held) -> Val:
+def copy_of(w: Writer, held: Held, *, is_item: bool = False) -> Val:
     size = w.frame.dim(byte_size(held.type))
-    block = w.allocate(size)
+    block = w.allocate(size) if is_item else w.allocate_one(byte_size(held.type))
     system.copy_bytes(block, address(w, held), size)
     return block
 
@@ -137,7 +137,7 @@ def boxed(w: Writer, held: Held) -> Val:
         block = address(w, held)
         heap.retain(block)
         return block
-    return describe(copy_of(w, held), sizes_of(w, held), w.frame.dim(byte_size(held.type)))
+    return describe(copy_of(w, held, is_item=True), sizes_of(w, held), w.frame.dim(byte_size(held.type)))
 
 
 def describe(block: Val, sizes: Sequence[Val], size: Val) -> Val:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sporeling.backends.cpu.driver import forks, heap, launches, pool
 from sporeling.backends.cpu.driver.frame import SELF, WEIGHTS, ZERO, Frame
@@ -11,16 +11,20 @@ from sporeling.backends.cpu.driver.launches import NOTHING, Operand
 from sporeling.backends.cpu.driver.memory import Weights
 from sporeling.backends.cpu.ir import Function, Index, Val, system
 from sporeling.backends.cpu.lowering import Shared
-from sporeling.graph import Check, Node
+from sporeling.graph import Check, Dim, Node
 from sporeling.graph.types import INT64
 from sporeling.runtime import native_layout as layout
 from sporeling.runtime.program import Step
+
+if TYPE_CHECKING:
+    from sporeling.backends.cpu.driver.budget import Budget, Regions
 
 
 class Writer:
     """`isolated` gives every buffer a block of its own, around which a test can put guards."""
 
     frame: Frame  # of the function being written
+    budget: Budget | None = None  # of a program that runs in its caller's workspace
 
     def __init__(self, shared: Shared, *, isolated: bool) -> None:
         self.shared, self.isolated = shared, isolated
@@ -51,15 +55,26 @@ class Writer:
 
     def enter(self, frame: Frame) -> None:
         """Make a new activation of `frame` the current one."""
-        block = self.allocate(system.table(self.f, "numbers").load(self._frames[frame]))
+        size = system.table(self.f, "numbers").load(self._frames[frame])
+        is_counted_later = self.budget is not None and frame is self._first_frame
+        block = self.obtained(heap.carve(self.state, size)) if is_counted_later else self.allocate(size)
         self.current.value = system.words(block)
         for slot, value in ((ZERO, 0), (SELF, block), (WEIGHTS, self.state.load(layout.WEIGHTS))):
             frame[slot] = value
 
+    @property
+    def _first_frame(self) -> Frame:
+        return next(iter(self._frames))
+
     def finish(self) -> str:
+        self.f.jump(self.failed)
+        self.f.label(self.failed)
+        self.f.leave(self.f.index(1))
         for frame, position in self._frames.items():
             self.tables.numbers[position] = 8 * frame.slots
         self.tables.define(self.shared.module)
+        if self.budget:
+            self.budget.count([[8 * self._first_frame.slots]])
         with self.f.at_entry():
             self._arguments.value = self.f.stack(self.tables.most_arguments + 1, INT64)
         return self.f.finish("drive")
@@ -114,8 +129,14 @@ class Writer:
 
     # Memory
 
-    def allocate(self, size: Index) -> Val:
-        return self.obtained(heap.allocate(self.state, size))
+    def allocate(self, size: Index, regions: Regions | None = None) -> Val:
+        """`regions` say how `size` comes about. They are left out for a block that a list may keep."""
+        budget, may_recur = self.budget, self.frame is not self._first_frame
+        is_counted = budget and budget.count(regions, is_arena=len(regions or ()) > 1, may_recur=may_recur)
+        return self.obtained((heap.carve if is_counted else heap.allocate)(self.state, size))
+
+    def allocate_one(self, size: Dim) -> Val:
+        return self.allocate(self.frame.dim(size), [[size]])
 
     def obtained(self, block: Val) -> Val:
         self.give_up_if(block.eq(0))
