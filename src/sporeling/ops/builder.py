@@ -85,8 +85,19 @@ class GraphBuilder(Recorder):
             for axis, dim in enumerate(shape, len(joint) - len(shape)):
                 equal = dim == 1 or self.assume(Check(dim, "==", joint[axis], "a broadcast dimension"))
                 if not equal:
-                    joint[axis] = dims.select(dims.equal(joint[axis], 1), dim, joint[axis])
+                    joint[axis] = self._broadcast_size(joint[axis], dim)
         return tuple(joint)
+
+    def _broadcast_size(self, a: Dim, b: Dim) -> Dim:
+        """Sizes that have met before give no new expression: a model's layers would nest them without end."""
+        sources: dict[Dim, frozenset[Dim]] = self.shared.setdefault(broadcast_shapes, {})
+        of_a, of_b = (sources.get(dim, frozenset([dim])) for dim in (a, b))
+        if of_b <= of_a or of_a <= of_b:
+            return a if of_b <= of_a else b
+        size = dims.select(dims.equal(a, 1), b, a)
+        if isinstance(size, Expr) and size not in (a, b):
+            sources[size] = of_a | of_b
+        return size
 
     def _values(self, operands: Sequence[Operand]) -> list[Value]:
         dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
