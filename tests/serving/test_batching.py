@@ -17,7 +17,9 @@ CONSTANTS = """
     float[1, 1, 3] into = {1, 2, 3}, float[1, 1, 1] again = {0.5}, float[3] gain = {1, 2, 3}
 """  # noqa: E501
 
+NUMBERED = "s = Shape(x)  n = Gather(s, first)  r = Range(first, n, second)  a = Reshape(x, flat) "
 APART = [
+    NUMBERED + "m = Mul(r, two)  i = Add(m, one)  y = Gather(a, i)",
     "a = MatMul(x, w)  b = Softmax<axis = 1>(a)  y = LayerNormalization(b, gain)",
     "a = Conv(x, kernel)  y = MaxPool<kernel_shape = [2]>(a)",
     "a = Reshape(x, flat)  b = MatMul(a, w)  y = Reshape(b, back)",
@@ -31,6 +33,10 @@ APART = [
     "a = CumSum(x, second)  y = Reshape(a, wide)",
 ]
 MIXING = [
+    NUMBERED + "m = Mul(r, two)  i = Add(m, minus)  y = Gather(a, i)",
+    NUMBERED + "i = Add(r, one)  y = Gather(a, i)",
+    NUMBERED + "y = Gather(w, r)",
+    NUMBERED + "y = Mul(r, two)",
     "m = ReduceMax(x)  y = Sub(x, m)",
     "y = Softmax<axis = 0>(x)",
     "y = CumSum(x, first)",
@@ -46,7 +52,6 @@ MIXING = [
     "a = Reshape(x, wide)  t = Transpose(a)  y = MatMul(a, t)",
     "a = Reshape(x, wide)  t = Transpose(a)  s = MatMul(t, a)  y = MatMul(a, s)",
     "n = Shape<end = 1>(x)  f = Cast<to = 1>(n)  y = Div(x, f)",
-    "s = Shape(x)  n = Gather(s, first)  i = Range(first, n, second)  y = Gather(w, i)",
     "y = Gather(x, zero)",
     "y = RNN<hidden_size = 1>(x, into, again)",
     "q, scale, offset = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, scale, offset)",

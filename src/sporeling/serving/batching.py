@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from sporeling.errors import InputError
 from sporeling.passes import optimize
 from sporeling.serving.request import Outputs
-from sporeling.serving.rows import MixesRows, row_axes
+from sporeling.serving.rows import MOST_ROWS, MixesRows, row_axes
 from sporeling.session import Session
 from sporeling.session.precision import Precision
 from sporeling.session.variant import as_declared
@@ -53,7 +54,10 @@ class Batcher:
 
     def join(self, requests: Sequence[Sequence[Any]]) -> list[Any]:
         columns = zip(zip(*requests), self._input_axes)
-        return [parts[0] if axis is None else np.concatenate(parts, axis) for parts, axis in columns]
+        joined = [parts[0] if axis is None else np.concatenate(parts, axis) for parts, axis in columns]
+        if any(axis is not None and x.shape[axis] > MOST_ROWS for x, axis in zip(joined, self._input_axes)):
+            raise InputError(f"a batch may have at most {MOST_ROWS} rows")
+        return joined
 
     def split(self, outputs: Outputs, rows: Sequence[int]) -> list[Outputs]:
         """Copies, so that no request holds the memory of another."""

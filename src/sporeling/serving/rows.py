@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from sporeling.graph import Dim, Expr, Graph, Node, Op, Shape, TensorType, Value
+from sporeling.graph import Check, Dim, Expr, Graph, Node, Op, Shape, TensorType, Value
 from sporeling.graph.dims import exact_quotient, is_symbol, product, substitute, symbol, symbols_of
 from sporeling.ops.classical import Couple, Forest, Probit
 from sporeling.ops.elementwise import Elementwise
@@ -22,7 +22,11 @@ from sporeling.ops.recurrent import Recurrent
 from sporeling.ops.reduction import Accumulate, ArgReduce, Normalize, Reduce, Softmax
 from sporeling.ops.resize import Resize
 from sporeling.ops.selection import TopK
+from sporeling.ops.symbolic import Iota
 from sporeling.ops.windows import Conv, Pool
+from sporeling.serving.offsets import Offsets
+
+MOST_ROWS = 1 << 24  # of a batch that the proof covers
 
 Axes = list[int | None]  # for each tensor, the axis that counts its rows; None if all rows share it
 Labels = Sequence[Hashable | None]  # as in `einsum`, for the axes along which an operator works on each place alone
@@ -49,8 +53,7 @@ def row_axes(graph: Graph) -> tuple[Axes, Axes]:
     for node in graph.nodes:
         proof.follow(node)
     for check in graph.checks:
-        sides = proof.resolved((check.given, check.expected))
-        if proof.has_rows(sides) and not replace(check, given=sides[0], expected=sides[1]).verdict():
+        if not proof.holds_for_any_rows(check):
             raise MixesRows(f"node {check.node!r} depends on the number of rows")
     inputs, outputs = (list(map(proof.outer_axis, side)) for side in (graph.inputs, graph.outputs))
     return inputs, outputs
@@ -58,38 +61,47 @@ def row_axes(graph: Graph) -> tuple[Axes, Axes]:
 
 class _Proof:
     def __init__(self, graph: Graph) -> None:
-        self._count = symbol("rows", low=1)
+        self._count = symbol("rows", low=1, high=MOST_ROWS)
         firsts = [value.shape[0] for value in graph.inputs if value.rank and is_symbol(value.shape[0])]
         if not firsts:
             raise MixesRows("no input has a free first dimension")
         self._names: dict[Expr, Dim] = dict.fromkeys(symbols_of(firsts), self._count)
         self._rows = {value: _Rows(axis) for value in graph.inputs if (axis := self._axis_of(value)) is not None}
+        self._offsets = Offsets(self._count, lambda dim: substitute(dim, self._names))
 
-    def resolved(self, dims: Shape) -> Shape:
-        return tuple(substitute(dim, self._names) for dim in dims)
-
-    def has_rows(self, dims: Shape) -> bool:
-        return self._count in symbols_of(dims)
+    def holds_for_any_rows(self, check: Check) -> bool:
+        """If it holds for one row."""
+        given, expected = self._resolved((check.given, check.expected))
+        if not self._has_rows((given, expected)) or self._is_whole(given - expected, 1):
+            return True
+        return bool(replace(check, given=given, expected=expected).verdict())
 
     def outer_axis(self, value: Value) -> int | None:
         """The axis of an input or an output, which has to be cut into the requests' parts."""
         if (rows := self._rows.get(value)) is None:
             return None
-        if self._shape(value)[rows.axis] != self._count:
+        if self._shape(value)[rows.axis] != self._count or self._offsets.of(value):
             raise MixesRows(f"the rows of {value.name!r} have no axis of their own")
         return rows.axis
 
     def follow(self, node: Node) -> None:
+        self._offsets.follow(node)
         if not any(value in self._rows for value in node.inputs) and self._names.keys().isdisjoint(node.symbols):
             return
         if not self._keeps_rows_apart(node):
             raise MixesRows(f"node {node.name!r} ({node.op.kind}) may mix the rows")
 
+    def _resolved(self, dims: Shape) -> Shape:
+        return tuple(substitute(dim, self._names) for dim in dims)
+
+    def _has_rows(self, dims: Shape) -> bool:
+        return self._count in symbols_of(dims)
+
     def _shape(self, value: Value) -> Shape:
-        return self.resolved(value.shape)
+        return self._resolved(value.shape)
 
     def _axis_of(self, value: Value) -> int | None:
-        axes = [axis for axis, dim in enumerate(self._shape(value)) if self.has_rows((dim,))]
+        axes = [axis for axis, dim in enumerate(self._shape(value)) if self._has_rows((dim,))]
         if len(axes) > 1:
             raise MixesRows(f"the number of rows decides several dimensions of {value.name or value.type!r}")
         return axes[0] if axes else None
@@ -98,7 +110,12 @@ class _Proof:
         values = node.inputs + node.outputs
         if not node.outputs or not all(isinstance(value.type, TensorType) for value in values):
             return False
-        if self.has_rows(self.resolved(tuple(_beside_sizes(node.op).symbols))):
+        if isinstance(node.op, Iota):
+            self._rows[node.output] = _Rows(0)
+            return self._offsets.of(node.output) is not None
+        if any(map(self._offsets.of, node.inputs)) and not self._offsets.of(node.outputs[0]):
+            return isinstance(node.op, Gather) and self._gather_from_own_row(node.op.axis, *values)
+        if self._has_rows(self._resolved(tuple(_beside_sizes(node.op).symbols))):
             return False
         if isinstance(node.op, Reshape):
             return self._reshape(*values)
@@ -122,7 +139,7 @@ class _Proof:
     def _is_whole(self, size: Dim, repeats: Dim) -> bool:
         """Whether every row has the same share of an axis, however many there are."""
         share = exact_quotient(size, self._count * repeats)
-        return share is not None and not self.has_rows((share,))
+        return share is not None and not self._has_rows((share,))
 
     def _reshape(self, x: Value, result: Value) -> bool:
         if x not in self._rows or (axis := self._axis_of(result)) is None:
@@ -133,6 +150,13 @@ class _Proof:
             return False
         self._rows[result] = _Rows(axis, repeats)
         return True
+
+    def _gather_from_own_row(self, axis: int, data: Value, indices: Value, result: Value) -> bool:
+        offset, share = self._offsets.of(indices), exact_quotient(self._shape(data)[axis], self._count)
+        if offset is None or share is None or self._offsets.of(data) or self._rows.get(data) != _Rows(axis):
+            return False
+        self._rows[result] = self._rows[indices]._replace(axis=axis + self._rows[indices].axis)
+        return offset.stays_in_row(share)
 
     def _labels(self, node: Node) -> list[Labels] | None:
         """For the inputs and then the outputs. An axis past the end of its labels has none."""
