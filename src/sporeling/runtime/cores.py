@@ -115,7 +115,7 @@ def _speeds(root: str) -> dict[int, int]:
 
 def _count_of_kind(kind: str) -> int:
     """macOS places threads by itself, so a kind of core only says how many to use."""
-    counts = []
+    counts: list[int] = []
     if sys.platform == "darwin":
         from sporeling.runtime.macos import sysctl
 
