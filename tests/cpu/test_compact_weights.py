@@ -58,7 +58,9 @@ def test_weights_stay_small(dtype, bits):
 
 
 @pytest.mark.parametrize("columns", [50, 500], ids=["shallow", "deep"])
-@pytest.mark.parametrize(("dtype", "extension"), [(np.float16, "fullfp16"), (ml_dtypes.bfloat16, "bf16")])
+@pytest.mark.parametrize(
+    ("dtype", "extension"), [(np.float16, "fullfp16"), (np.float16, "avx512fp16"), (ml_dtypes.bfloat16, "bf16")]
+)
 def test_half_precision_arithmetic(dtype, extension, columns):
     """Inputs are rounded to 8 or 11 bits, and the sums are about 2 in size."""
     variant = Variant(replace(DEFAULT, extensions=frozenset([extension])), symbolic=True)

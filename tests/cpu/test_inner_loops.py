@@ -1,17 +1,23 @@
 """The instructions of the loops where time goes, for machines on which nobody may have timed them."""
 
+import shutil
+
 import ml_dtypes
 import numpy as np
 import pytest
 
-from sporeling.backends.cpu.target import GENERIC
+from benchmarks.arm_loops import fma_shares
+from benchmarks.assembly import inner_loops
+from sporeling.backends.cpu.target import GENERIC, target_for
 from sporeling.ops.low_precision import IntegerMatMul
-from tests.cpu.assembly import inner_loops, uses_stack
+from sporeling.ops.products import Attention
+from sporeling.ops.windows import Conv, Window
 from tests.cpu.cases import Variant, sample
 from tests.cpu.test_compact_weights import compact
-from tests.cpu.test_integer_products import levels, weights_of
+from tests.cpu.test_integer_products import POINT, SAME3, conv, levels, requantized, weights_of
 
 SIZE = 512
+STRIDED3, SAME5 = Window(3, 2, 1, 1, 1), Window(5, 1, 1, 2, 2)
 
 
 def product(kind, rows):
@@ -26,13 +32,39 @@ def product(kind, rows):
     return Variant().graph(compact(dtype, SIZE, SIZE, is_loose=True), sample(rows, SIZE))
 
 
+def network(kind):
+    """A first layer, depthwise and pointwise layers of a mobile network, a strided window and Winograd's."""
+
+    def layer(b, x, outputs, window, groups=1):
+        if kind == "int8":
+            return requantized(b, conv(b, x, outputs, window, window, groups=groups))
+        weights = sample(outputs, window.size, window.size, x.shape[-1] // groups)
+        return b.map("relu", b.apply(Conv((window, window), groups), x, b.constant(weights)))
+
+    def build(b, x):
+        x = layer(b, x if kind == "int8" else b.transpose(x, (0, 2, 3, 1)), 32, STRIDED3)
+        for outputs, window in ((96, SAME3), (24, STRIDED3), (64, SAME5)):
+            x = layer(b, layer(b, x, x.shape[-1], window, x.shape[-1]), outputs, POINT)
+        return layer(b, layer(b, x, 64, SAME3), 128, STRIDED3)
+
+    return Variant().graph(build, levels(1, 112, 112, 3) if kind == "int8" else sample(1, 3, 112, 112))
+
+
+def sum_loops(graphs, target):
+    loops = [loop for graph in graphs for loop in inner_loops(graph, target) if loop.sums_products]
+    assert len(loops) >= len(graphs)
+    assert not {loop.function: loop.stack_accesses for loop in loops if loop.stack_accesses}
+    return loops
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "instruction"),
     [
-        ("neon", "float32", "fmla"),
-        ("neon+dotprod", "int8", "sdot"),
+        ("neon", "float32", ".s["),
+        ("neon", "int8", "sadalp"),
+        ("neon+dotprod", "int8", ".4b["),
         ("neon+dotprod+i8mm", "int8", "usmmla"),
-        ("neon+fullfp16", "float16", ".8h"),
+        ("neon+fullfp16", "float16", ".h["),
         ("neon+bf16", "bfloat16", "bfdot"),
         ("avx2+avxvnni", "int8", "{vex} vpdpbusd"),
         ("avx512", "float32", "vfmadd231ps"),
@@ -42,11 +74,33 @@ def product(kind, rows):
 )
 def test_products_use_their_instruction_and_no_stack(name, kind, instruction):
     isa, *extensions = name.split("+")
+    least = 1 / 5 if instruction == "sadalp" else 1 / 3  # it is one of three
     for rows in (96,) if "float16" in kind else (96, 1):  # a single row widens its half-precision weights
         loops = inner_loops(product(kind, rows), GENERIC[isa].extended(*extensions))
-        busiest = max(loops, key=lambda loop: sum(instruction in line for line in loop))
-        assert sum(instruction in line for line in busiest) >= len(busiest) / 3
-        assert not list(filter(uses_stack, busiest))
+        busiest = max(loops, key=lambda loop: sum(instruction in line for line in loop.instructions))
+        assert sum(instruction in line for line in busiest.instructions) >= least * len(busiest.instructions)
+        assert not busiest.stack_accesses
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-a76", "neoverse-v2"])
+def test_no_loop_of_an_integer_network_touches_the_stack(cpu):
+    sum_loops([network("int8")], target_for("aarch64-linux-gnu", cpu))
+
+
+def test_no_loop_of_32_bit_arm_touches_the_stack():
+    graphs = [network("float32"), *(product(kind, rows) for kind in ("float32", "int8") for rows in (1, 96))]
+    sum_loops(graphs, target_for("arm-linux-gnueabihf", "cortex-a7"))
+
+
+def test_float32_loops_touch_no_stack_and_keep_a_cortex_a76_busy():
+    attention = Variant().graph(lambda b, x: b.apply(Attention(0.125), x, x, x), sample(2, 50, 64))
+    graphs = [network("float32"), product("float32", 96), product("float32", 1), attention]
+    loops = sum_loops(graphs, target_for("aarch64-linux-gnu", "cortex-a76"))
+    assert {"chain", "matmul", "tile", "winograd_direct"} <= {loop.kind for loop in loops}
+    if not shutil.which("llvm-mca"):
+        pytest.skip("needs llvm-mca")
+    rated = [loop for loop in loops if not loop.is_dot_product]
+    assert min(fma_shares("llvm-mca", "cortex-a76", rated)) >= 0.9
 
 
 @pytest.mark.parametrize("isa", ["avx2", "avx512"])
@@ -55,6 +109,7 @@ def test_a_tile_in_line_works_out_no_addresses(isa, columns):
     graph = Variant(symbolic=True).graph(
         lambda b, x: b.matmul(x, b.constant(sample(200, columns))), sample(9, 200), fixed=(200,)
     )
-    busiest = max(inner_loops(graph, GENERIC[isa]), key=lambda loop: sum("vfmadd" in line for line in loop))
-    assert sum(not line.strip().startswith(("v", "#")) for line in busiest) < 10
-    assert not list(filter(uses_stack, busiest))
+    loops = inner_loops(graph, GENERIC[isa])
+    busiest = max(loops, key=lambda loop: sum("vfmadd" in line for line in loop.instructions))
+    assert sum(not line.startswith("v") for line in busiest.instructions) < 10
+    assert not busiest.stack_accesses

@@ -14,8 +14,8 @@ from sporeling.backends.cpu.target import CACHE_LINE
 from sporeling.backends.cpu.vector_math import VectorMath
 from sporeling.backends.cpu.views import View
 from sporeling.graph import Node, Shape, Value
-from sporeling.graph.types import FLOAT32, INT32
-from sporeling.ops.elementwise import Cast, Dequantize, Elementwise, Quantize
+from sporeling.graph.types import FLOAT32, INT32, is_float
+from sporeling.ops.elementwise import Cast, Dequantize, Elementwise, Map, Quantize
 
 _OUTER = slice(None, -1)
 
@@ -90,7 +90,8 @@ class Writer:
         self.scalars: dict[Value, Val] = {}
         self.pointers: dict[Value, Pointer] = {}
         for value, view in result.operands.items():
-            if value.data is not None and value.data.size == 1 and _is_round(number := value.data.item()):
+            number = value.data.item() if value.data is not None and value.data.size == 1 else None
+            if number is not None and _is_round(number) and not _may_be_trained(value, result):
                 self.scalars[value] = k.constant(number, view.dtype)
             else:
                 self.pointers[value] = k.pointer(view)
@@ -123,12 +124,12 @@ class Row:
         """How many elements to store at a time. Two vectors overlap their latencies, and pack into bytes together."""
         return min(2 * self._k.target.lanes, 16)
 
-    def following(self, distance: int, pitch: Index | None = None) -> Row:
+    def following(self, distance: Index, pitch: Index | None = None) -> Row:
         """The row `distance` further along the last axis but one. `pitch` is for a destination of the kernel's own."""
         row, views = copy(self), self._result.operands
 
         def moved(pointer: Pointer, view: View) -> Pointer:
-            return pointer + distance * self._k.dim(view.strides[-2]) if distance else pointer
+            return pointer + distance * self._k.dim(view.strides[-2]) if distance != 0 else pointer
 
         row._into = moved(self._into, self._result.destination) if pitch is None else self._into + distance * pitch
         row._operands = {value: moved(pointer, views[value]) for value, pointer in self._operands.items()}
@@ -176,6 +177,12 @@ class Row:
 
     def _write(self, column: Index, vector: Val, count: Count) -> None:
         self._into.store(vector, column * self._stride, count, self._stride)
+
+
+def _may_be_trained(constant: Value, result: Result) -> bool:
+    """A scale or a shift is loaded whatever it is, so that updating it leaves the kernel as it is."""
+    readers = (node.op for node in result.nodes if constant in node.inputs)
+    return is_float(constant.dtype) and all(op in (Map("add"), Map("sub"), Map("mul")) for op in readers)
 
 
 def _is_round(number: float) -> bool:

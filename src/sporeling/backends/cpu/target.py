@@ -78,6 +78,10 @@ class Target:
         return self.isa not in ("sse2", "neon32") or self.enables("fp16")
 
     @property
+    def rounds_floats(self) -> bool:
+        return self.isa not in ("sse2", "neon32")
+
+    @property
     def multiplies_byte_pairs(self) -> bool:
         return (self.isa, self.cpu) in (("avx2", "x86-64-v3"), ("avx2", "x86-64-v4"), ("avx512", "x86-64-v4"))
 
@@ -94,7 +98,7 @@ GENERIC = {
     "sse2": Target("sse2", _X86, "x86-64", "", 16, 16),
     "avx2": Target("avx2", _X86, "x86-64-v3", "", 32, 16),
     "avx512": Target("avx512", _X86, "x86-64-v4", "-prefer-256-bit", 64, 32, l2_bytes=1024 * KIB),
-    "neon": Target("neon", _ARM, "generic", "+neon,+fix-cortex-a53-835769", 16, 32),
+    "neon": Target("neon", _ARM, "generic", "+neon", 16, 32),
 }
 NEON32 = Target("neon32", _ARM32, "generic", "+neon", 16, 16, l2_bytes=128 * KIB)  # only ahead of time
 EXTENSIONS = {
@@ -147,6 +151,8 @@ def target_for(
     else:
         base = NEON32 if architecture == "arm" else GENERIC["neon"]
     target = base.extended(*(name for name in EXTENSIONS[base.isa] if name in chosen))
+    if architecture == "aarch64" and not chosen:  # it may then run on a Cortex-A53, which has an erratum
+        target = replace(target, features=f"{target.features},+fix-cortex-a53-835769")
     return replace(target, triple=triple, l2_bytes=min(l2_bytes or usual_l2, _MOST_L2))
 
 

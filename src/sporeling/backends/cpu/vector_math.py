@@ -79,25 +79,25 @@ class VectorMath:
         picked: Val = getattr(self.f, name)(a, b)
         return self.f.select(a.ne(a), a, picked) if a.is_float else picked
 
-    # Rounding. SSE2 has no instruction for it.
+    # Rounding. SSE2 and 32-bit NEON have no instruction for it.
 
     def rint(self, x: Val) -> Val:
-        if self.f.target.isa != "sse2":
+        if self.f.target.rounds_floats:
             return self.f.intrinsic("roundeven", x)
         size, all_whole = self.abs(x), 2.0 ** np.finfo(x.dtype).nmant
         return self.f.select(size < all_whole, self._signed_as(size + all_whole - all_whole, x), x)
 
     def floor(self, x: Val) -> Val:
-        if self.f.target.isa != "sse2":
+        if self.f.target.rounds_floats:
             return self.f.intrinsic("floor", x)
         nearest = self.rint(x)
         return self.f.select(nearest > x, nearest - 1, nearest)
 
     def ceil(self, x: Val) -> Val:
-        return -self.floor(-x) if self.f.target.isa == "sse2" else self.f.intrinsic("ceil", x)
+        return self.f.intrinsic("ceil", x) if self.f.target.rounds_floats else -self.floor(-x)
 
     def trunc(self, x: Val) -> Val:
-        if self.f.target.isa != "sse2":
+        if self.f.target.rounds_floats:
             return self.f.intrinsic("trunc", x)
         return self._signed_as(self.floor(self.abs(x)), x)
 

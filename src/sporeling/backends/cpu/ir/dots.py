@@ -10,7 +10,7 @@ import numpy as np
 from sporeling.backends.cpu.ir.values import Val
 from sporeling.graph.types import FLOAT16, FLOAT32, INT32
 
-_INT16, _UINT16, _UINT32 = map(np.dtype, (np.int16, np.uint16, np.uint32))
+_INT8, _INT16, _UINT16, _UINT32 = map(np.dtype, (np.int8, np.int16, np.uint16, np.uint32))
 
 _BITS = {"i8": 8, "i16": 16, "i32": 32, "half": 16, "bfloat": 16, "float": 32}
 
@@ -47,11 +47,41 @@ def dot_bytes(total: Val, x: Val, signed: Val, *, is_x_signed: bool) -> Val:
     shorts, weights = x.bits_as(_INT16 if is_x_signed else _UINT16), signed.bits_as(_INT16)
     for a, b in ((shorts << 8, weights << 8), (shorts, weights)):
         products = ((a >> 8).bits_as(_INT16) * (b >> 8)).bits_as(INT32)
-        if target.is_x86 or total.lanes != 4:
-            total = total + ((products << 16) >> 16) + (products >> 16)
-        else:
-            total += _intrinsic("aarch64.neon.saddlp.v4i32.v8i16", "i32", ("i16", products))
+        total = _add_short_pairs(total, products)
     return total
+
+
+def spread_word(words: Val, lane: int) -> Val:
+    return words.shuffle([lane] * words.lanes)
+
+
+def spread_halves(words: Val, lane: int) -> Val:
+    """The first half of a word over the first half of a vector, and its second over the second."""
+    f, shorts = words.function, words.bits_as(_INT16)
+    # AArch64 has no name for the upper half of a register, so each fills a whole one. Unhidden, LLVM would undo that.
+    size = 4 * words.lanes if f.target.architecture == "aarch64" else 2 * words.lanes
+    first, second = (f.withheld(shorts.shuffle([2 * lane + half] * (size // 2))).bits_as(_INT8) for half in (0, 1))
+    return first.shuffle([*range(2 * words.lanes), *range(2 * size - 2 * words.lanes, 2 * size)], second)
+
+
+def dot_byte_halves(total: Val, x: Val, weights: Val) -> Val:
+    """Plain NEON's three instructions for signed bytes, whose products are added in twos within 16 bits.
+
+    `x` is from `spread_halves`. The first half of `weights` has each column's first two bytes, the second the others.
+    """
+    count, columns = 2 * total.lanes, weights.bits_as(_INT8)
+    halves = range(count), range(count, 2 * count)
+    first, second = (x.shuffle(half).to(_INT16) * columns.shuffle(half).to(_INT16) for half in halves)
+    return _add_short_pairs(total, (first + second).bits_as(INT32))
+
+
+def _add_short_pairs(total: Val, shorts: Val) -> Val:
+    target = total.function.target
+    if target.is_x86 or total.lanes != 4:
+        return total + ((shorts << 16) >> 16) + (shorts >> 16)
+    if target.architecture == "arm":
+        return _intrinsic("arm.neon.vpadals.v4i32.v8i16", "i32", ("i32", total), ("i16", shorts))
+    return total + _intrinsic("aarch64.neon.saddlp.v4i32.v8i16", "i32", ("i16", shorts))
 
 
 def multiply_byte_matrices(total: Val, unsigned: Val, signed: Val) -> Val:
@@ -78,6 +108,20 @@ def dot_bfloat16(total: Val, x: Val, weights: Val) -> Val:
 def multiply_add_float16(x: Val, weights: Val, total: Val) -> Val:
     name = f"fmuladd.v{2 * x.lanes}f16"
     return _intrinsic(name, "half", ("half", x), ("half", weights), ("half", total))
+
+
+def multiply_add_float16_lane(x: Val, lane: int, weights: Val, total: Val) -> Val:
+    """`x` is a vector of float16."""
+    f, halves = x.function, f"<{x.lanes} x half>"
+    ref = f.assign(f"bitcast {x} to {halves}")
+    ref = f.assign(f"shufflevector {halves} {ref}, {halves} poison, {f.constant(lane, INT32, x.lanes)}")
+    return multiply_add_float16(f.value(f"bitcast {halves} {ref} to {total.type}", INT32, total.lanes), weights, total)
+
+
+def float16_halves(words: Val) -> list[Val]:
+    """The first and the second half of the vector, in float32."""
+    wide = words.bits_as(FLOAT16).converted_half()
+    return [wide.shuffle(range(first, first + words.lanes)) for first in (0, words.lanes)]
 
 
 def sum_float16_pairs(halves: Val) -> Val:

@@ -109,7 +109,7 @@ class Function:
         """Add the function to its module, and give its name. `label` is ours, never a model's."""
         end = "ret void" if self._result == "void" else "unreachable"
         attributes = f'nounwind "min-legal-vector-width"="{8 * self.target.vector_bytes}"'
-        if self.may_spill_vectors:  # LLVM would let half of them straddle two cache lines
+        if self.may_spill_vectors and self.target.is_x86:  # LLVM would let half of them straddle two cache lines
             attributes += f" alignstack({self.target.vector_bytes})"
         code = "\n".join([f"({', '.join(self._parameters)}) {attributes} {{", *self._entry, *self._body, end, "}"])
         name = f"{label}_{hashlib.blake2b(code.encode(), digest_size=6).hexdigest()}"
@@ -140,6 +140,16 @@ class Function:
 
     def index(self, index: Index) -> Val:
         return index if isinstance(index, Val) else self.constant(index, INT64)
+
+    def in_one_register(self, index: Index) -> Val:
+        """For an address, or a count of what lies in memory: a 32-bit machine has no need for the upper half."""
+        return self.index(index).to(INT64 if self.target.pointer_bytes == 8 else INT32)
+
+    def as_offset(self, index: Index) -> Index:
+        """For use in a loop. On a 32-bit machine LLVM is kept from holding each of its terms in a register."""
+        if self.target.pointer_bytes == 8:
+            return index
+        return self.value(f'call i32 asm "", "=r,0"({self.in_one_register(index)})', INT32).to(INT64)
 
     def as_pointer(self, address: Val, dtype: DType) -> Pointer:
         return Pointer(self, self.assign(f"inttoptr {address} to ptr"), dtype)
@@ -221,6 +231,12 @@ class Function:
             size = self.target.vector_bytes // vector.dtype.itemsize
             parts += [vector.shuffle(range(at, min(at + size, vector.lanes))) for at in range(0, vector.lanes, size)]
         self.emit(f'call void asm sideeffect "", "{"w," * len(parts)}~{{memory}}"({", ".join(map(str, parts))})')
+
+    def withheld(self, vector: Val) -> Val:
+        """The same register. On Arm, nothing is computed from it before this point."""
+        if self.target.is_x86:
+            return vector
+        return self.value(f'call {vector.type} asm sideeffect "", "=w,0"({vector})', vector.dtype, vector.lanes)
 
     def _alike(self, a: Operand, b: Operand) -> tuple[Val, Val]:
         model = a if isinstance(a, Val) else b if isinstance(b, Val) else self.index(0)
@@ -309,15 +325,15 @@ class Function:
             yield start
             return
         first, limit = self.index(start), self.index(stop)
-        counter = self.variable(first)
+        counter = self.variable(self.in_one_register(first))
         head, after = self.fresh("loop"), self.fresh("after")
         self.branch(first < limit, head, after)
         self.label(head)
         index = counter.value
-        yield index
-        following = index.binary("add nsw", step)
+        yield index.to(INT64)
+        following = index.binary("add nsw", self.in_one_register(step))
         counter.value = following
-        self.branch(following < limit, head, after)
+        self.branch(following < self.in_one_register(limit), head, after)
         self.label(after)
 
     def vectors(self, total: Index, lanes: int) -> Iterator[tuple[Index, Count]]:

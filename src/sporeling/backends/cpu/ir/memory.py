@@ -48,6 +48,10 @@ class Pointer:
         """The same address, but LLVM cannot see how it came about, and so will not work it out again inside a loop."""
         return Pointer(self.function, self.function.assign(f'call ptr asm "", "=r,0"({self})'), self.dtype)
 
+    def as_base(self) -> Pointer:
+        """For several loads in a loop. 32-bit NEON has no offsets, and LLVM would keep a register for each address."""
+        return self.opaque() if self.function.target.pointer_bytes == 4 else self
+
     @property
     def address(self) -> Val:
         return self.function.value(f"ptrtoint {self} to i64", INT64)
@@ -97,6 +101,8 @@ class Pointer:
         return Pointer(self.function, self.function.assign(f"load ptr, {self + offset}"), dtype)
 
     def store_pointer(self, pointer: Pointer, offset: Index = 0) -> None:
+        if self.function.target.pointer_bytes < INT64.itemsize:  # the whole entry, which may be read as a number
+            return (self + offset).of(INT64).store(pointer.address)
         self.function.emit(f"store {pointer}, {self + offset}")
 
     def prefetch(self, offset: Index = 0, *, level: int = 1) -> None:

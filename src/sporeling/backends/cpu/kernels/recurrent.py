@@ -200,7 +200,7 @@ class _Layer:
     def _multiply(self, states: _Rows, weights: View, products: _Rows, rows: Index, step: Index, share: _Share) -> None:
         """The tallest tiles take the rows that they fill more than half, and lower ones what is left."""
         k, panels = self.k, self.k.dim(weights.shape[0])
-        tallest = height = k.target.registers // (_PANEL + 1)
+        tallest = height = k.target.registers // (_PANEL + 1) - (k.target.isa == "neon32")
         is_forward = (k.index(step) & 1).eq(0)  # back and forth, to start with the weights that are still in the cache
         done: Index = 0
         while height:
@@ -234,13 +234,14 @@ class _Layer:
         columns = [(panel, vector * lanes) for panel in range(panels) for vector in range(_PANEL)]
         sums = [[k.variable(k.constant(0, FLOAT32, lanes)) for _ in rows] for _ in columns]
         starts = [self._at(weights, first + panel) for panel in range(panels)]
-        with k.loop(self.hidden) as depth:
-            lines = [start + depth * k.dim(weights.strides[1]) for start in starts]
+        has_room = (len(columns) + 1) * len(rows) + _PANEL + 1 < k.target.registers
+        steps = lanes if k.target.multiplies_by_lane and has_room and self.hidden % lanes == 0 else 1
+
+        def add(lines: list[Pointer], scalars: Iterator[Val]) -> None:
             if panels == 1:
                 for column in range(0, width, 16):
                     lines[0].prefetch(_PREFETCH + column)
             factors = (lines[panel].load(column, lanes) for panel, column in columns)
-            scalars = (state.load(depth).splat(lanes) for state, _ in rows)
             # The shorter side stays in registers while the other one passes by.
             if len(rows) < len(columns):
                 kept, passing, totals = list(scalars), factors, sums
@@ -249,6 +250,17 @@ class _Layer:
             for one, line in zip(passing, totals):
                 for other, total in zip(kept, line):
                     total.value = k.fma(one, other, total.value)
+
+        with k.loop(0, self.hidden, steps) as depth:
+            pitch = k.dim(weights.strides[1])
+            lines = [(start + depth * pitch).as_base() for start in starts]
+            if steps == 1:
+                add(lines, (state.load(depth).splat(lanes) for state, _ in rows))
+            else:
+                packed = [state.load(depth, lanes) for state, _ in rows]
+                for step in range(steps):
+                    add([line + step * pitch for line in lines], (each.shuffle([step] * lanes) for each in packed))
+                    k.complete(total.value for line in sums for total in line)
         for (panel, column), totals_of_column in zip(columns, sums):
             for (_, product), total in zip(rows, totals_of_column):
                 product.store(total.value, (first + panel) * width + column)

@@ -24,6 +24,7 @@ class Arithmetic:
     widen: Callable[[Val], Val] | None = None
     step_bytes: int = 4  # of one row; twice that multiplies two rows with two columns
     bias: int = 0  # what the instruction needs taken off each byte of x
+    spread: Callable[[Val, int], Val] = dots.spread_word  # makes x from one lane of a row's words
 
 
 def _add_byte_pairs(total: Val | None, x: Val, weights: Val) -> Val:
@@ -37,10 +38,12 @@ def _add_float16(total: Val | None, x: Val, weights: Val) -> Val:
 
 BYTES = Arithmetic(partial(dots.dot_bytes, is_x_signed=False), INT32)
 SIGNED_BYTES = Arithmetic(partial(dots.dot_bytes, is_x_signed=True), INT32, bias=128)
+BYTE_HALVES = Arithmetic(dots.dot_byte_halves, INT32, bias=128, spread=dots.spread_halves)
 BYTE_MATRICES = Arithmetic(dots.multiply_byte_matrices, INT32, step_bytes=8)
 BYTE_PAIRS = Arithmetic(_add_byte_pairs, INT32, dots.sum_short_pairs)  # exact only for weights that are small enough
 BFLOAT16_PAIRS = Arithmetic(dots.dot_bfloat16, FLOAT32)
 FLOAT16_PAIRS = Arithmetic(_add_float16, FLOAT32, dots.sum_float16_pairs)
+FLOAT16_LANES = Arithmetic(dots.multiply_add_float16_lane, FLOAT32)  # has a tile of its own, in `half_tiles.py`
 
 
 def for_integers(target: Target) -> Arithmetic:
@@ -48,6 +51,8 @@ def for_integers(target: Target) -> Arithmetic:
         return BYTE_MATRICES
     if "dotprod" in target.extensions:
         return SIGNED_BYTES
+    if target.multiplies_by_lane:
+        return BYTE_HALVES
     has_vnni = not target.extensions.isdisjoint(("avxvnni", "avx512vnni"))
     return BYTE_PAIRS if target.multiplies_byte_pairs and not has_vnni else BYTES
 
@@ -55,5 +60,7 @@ def for_integers(target: Target) -> Arithmetic:
 def for_halves(target: Target, dtype: DType) -> Arithmetic | None:
     """If the machine computes in this type."""
     if dtype == FLOAT16:
-        return None if target.extensions.isdisjoint(("fullfp16", "avx512fp16")) else FLOAT16_PAIRS
+        if "fullfp16" in target.extensions:
+            return FLOAT16_LANES
+        return FLOAT16_PAIRS if "avx512fp16" in target.extensions else None
     return None if target.extensions.isdisjoint(("bf16", "avx512bf16")) else BFLOAT16_PAIRS

@@ -25,7 +25,7 @@ from sporeling.backends.cpu.result import Result, Writer
 from sporeling.backends.cpu.target import CACHE_LINE, Target
 from sporeling.backends.cpu.views import View
 from sporeling.graph import Value
-from sporeling.graph.dims import estimate
+from sporeling.graph.dims import bounds, estimate
 
 _WIDEST_STRIP, _NARROWEST_STRIP = 256, 2 * WIDEST_BLOCK
 _PIXELS_PER_STEP = 48  # enough rows for a product to make good use of its weights
@@ -74,7 +74,9 @@ def write_chain(lowering: Lowering, x: View, layers: Sequence[Layer], results: S
     geometry = Geometry.fitting(lowering.target, layers)
     assert geometry is not None
     stages = [
-        _plan(lowering, layer, None if place else x, most, result)
+        Sliding.plan(lowering, layer, _fewest_pixels(layers[place:]))
+        if layer.is_depthwise
+        else _plan_dense(lowering, layer, None if place else x, most, result)
         for place, (layer, most, result) in enumerate(zip(layers, geometry.sizes, results))
     ]
     images, height, width, _ = layers[-1].shape
@@ -104,9 +106,17 @@ def write_chain(lowering: Lowering, x: View, layers: Sequence[Layer], results: S
                         done[place].value = k.index(lines.stop)
 
 
-def _plan(lowering: Lowering, layer: Layer, x: View | None, most: tuple[int, int], result: Result) -> Dense | Sliding:
-    if layer.is_depthwise:
-        return Sliding.plan(lowering, layer)
+def _fewest_pixels(layers: Sequence[Layer]) -> int:
+    """In a strip of the first one. No cut leaves the last one less than half of the narrowest strip."""
+    fewest = min(bounds(layers[-1].shape[2])[0], _NARROWEST_STRIP // 2)
+    for layer in layers[:0:-1]:
+        window = layer.windows[1]
+        pad = max(bounds(window.before)[1], bounds(window.after)[1], 0)
+        fewest = min((fewest - 1) * window.stride + window.span - pad, bounds(layer.input_shape[2])[0]) * (fewest > 0)
+    return fewest
+
+
+def _plan_dense(lowering: Lowering, layer: Layer, x: View | None, most: tuple[int, int], result: Result) -> Dense:
     line = min(most[1], typical_side(layer.shape[2]))
     is_light = layer.weight_bytes <= lowering.target.l2_bytes // 8  # the rings leave it no more of the cache
     inline = inline_tile(lowering.target, layer, x, line, result) if is_light else None

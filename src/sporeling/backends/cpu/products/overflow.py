@@ -33,7 +33,24 @@ class Split:
 
 def split_for_bytes(weights: Array) -> Split:
     """For instructions that are exact, and only need each weight to fit a byte."""
-    return _joined(weights, _peel(weights, lambda steps: ((steps > 127) | (steps < -128)).any((-2, -1)), 127), 1)
+    return _joined(weights, _peel(weights, _exceeds_a_byte, 127), 1)
+
+
+def split_for_halves(weights: Array) -> Split:
+    """For `dot_byte_halves`, and in its order. Only two weights of -128 can overflow one of its sums."""
+
+    def is_unsafe(steps: Array) -> Any:
+        return _exceeds_a_byte(steps) | (steps[..., :2] + steps[..., 2:] == -256).any((-2, -1))
+
+    def in_halves(steps: Array) -> Array:
+        return steps.reshape(*steps.shape[:-1], 2, 2).swapaxes(-3, -2).reshape(steps.shape)
+
+    split = _joined(weights, _peel(weights, is_unsafe, 127), 1)
+    return Split(in_halves(split.main), split.places, in_halves(split.extras))
+
+
+def _exceeds_a_byte(steps: Array) -> Any:
+    return ((steps > 127) | (steps < -128)).any((-2, -1))
 
 
 def split_for_pairs(weights: Array) -> Split:
@@ -55,7 +72,10 @@ def _loads(steps: Array) -> Array:
 
 
 def _split_in_groups(weights: Array, together: int) -> Split:
-    moved = _peel(weights, lambda steps: (_loads(steps) > _SAFE_SUM).any(-1), _SAFE_SUM // 2)
+    def is_unsafe_alone(steps: Array) -> Any:
+        return _exceeds_a_byte(steps) | (_loads(steps) > _SAFE_SUM).any(-1)  # 128 is a safe sum, but no byte
+
+    moved = _peel(weights, is_unsafe_alone, _SAFE_SUM // 2)
     if together > 1:
         loads = np.pad(_loads(weights), [(0, 0), (0, 0), (0, -weights.shape[2] % together), (0, 0)])
         groups = loads.reshape(*loads.shape[:2], -1, together, loads.shape[-1])

@@ -12,7 +12,7 @@ from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.lowering import Lowering
 from sporeling.backends.cpu.products.tiles import Tile
 from sporeling.backends.cpu.views import View
-from sporeling.graph import Array, Dim, Shape, Value
+from sporeling.graph import Array, Dim, DType, Shape, Value
 from sporeling.graph.dims import ceil_div, product
 from sporeling.graph.types import FLOAT32
 from sporeling.ops.shapes import numbers
@@ -62,17 +62,17 @@ class Panels:
         return k.pointer(self.view) + matrix * k.dim(self.count * self.size)
 
 
-def pack(lowering: Lowering, matrices: Matrices, tile: Tile) -> Panels:
-    """Constants are packed now, anything else at each run."""
+def pack(lowering: Lowering, matrices: Matrices, tile: Tile, dtype: DType = FLOAT32) -> Panels:
+    """Constants are packed now, as `dtype`, and anything else at each run."""
     shape, data = (*matrices.batch, matrices.depth, matrices.columns), matrices.value.data
     if data is None:
         source = lowering.reshaped(matrices.value, matrices.split).transposed(matrices.order)
         return Panels(_pack_while_running(lowering, lowering.reshaped(source, shape), tile.width), tile, shape[-1])
 
     def make() -> Array:
-        return in_panels(matrices.array().astype(FLOAT32, copy=False), tile.width)
+        return in_panels(matrices.array().astype(dtype, copy=False), tile.width)
 
-    return Panels(lowering.constant((matrices, tile.width), make), tile, shape[-1])
+    return Panels(lowering.constant((matrices, tile.width, dtype), make), tile, shape[-1])
 
 
 def in_panels(matrices: Array, width: int) -> Array:

@@ -65,7 +65,7 @@ class Sink:
         into = self.instead.line(y) + x * self.instead.pitch if self.instead else None
         return self.writer.row_at([*self.image, y, x], into)
 
-    def neighbour(self, pixel: Row, distance: int) -> Row:
+    def neighbour(self, pixel: Row, distance: Index) -> Row:
         """Along x, at addresses that differ by constants."""
         return pixel.following(distance, self.instead.pitch if self.instead else None)
 

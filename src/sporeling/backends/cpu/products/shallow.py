@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sporeling.backends.cpu.ir import Index, Pointer, Val
@@ -15,6 +16,7 @@ from sporeling.backends.cpu.products.tiles import (
     Prefetcher,
     Sums,
     Tile,
+    fewest_rows,
     tile_for,
     tiles_of,
 )
@@ -61,18 +63,25 @@ def dot_cycles(target: Target, runs: int, length: int, columns: int) -> float:
 def multiply_shallow(k: Kernel, block: Block, is_wide: Val | bool) -> None:
     """`is_wide` tells whether a line has as many pixels as a tile has rows."""
     tallest = block.panels.tile
+    fewest = 1 if tallest.is_dot_product else fewest_rows(k.target, tallest)
     with k.loop(block.ys.start, block.ys.stop) as y:
         line = block.line(y)
         for wide in k.either(tallest.rows == 1 or is_wide):
-            tile = tallest if wide else replace(tallest, rows=1)
+            tile = tallest if wide else replace(tallest, rows=fewest)
             with k.loop(block.xs.start, block.xs.stop, tile.rows) as first:
-                x = k.minimum(first, block.xs.stop - tile.rows)  # the last tile steps back
-                write = _dot_products if tile.is_dot_product else _all_panels
-                write(k, block, tile, (line + x * block.pitch).opaque(), block.sink.pixel(y, x))
+                # The last tile steps back, or in a narrow line repeats the last pixel.
+                steps_back = wide or fewest == 1
+                x = k.minimum(first, block.xs.stop - tile.rows) if steps_back else first
+                rows = [row if steps_back else k.minimum(row, block.xs.stop - 1 - x) for row in range(tile.rows)]
+                start, pixel = (line + x * block.pitch).opaque(), block.sink.pixel(y, x)
+                if tile.is_dot_product:
+                    _dot_products(k, block, tile, start, pixel)
+                else:
+                    _all_panels(k, block, rows, start, pixel)
 
 
-def _all_panels(k: Kernel, block: Block, tile: Tile, start: Pointer, pixel: Row) -> None:
-    panels, sink = block.panels, block.sink
+def _all_panels(k: Kernel, block: Block, distances: Sequence[Index], start: Pointer, pixel: Row) -> None:
+    panels, sink, tile = block.panels, block.sink, replace(block.panels.tile, rows=len(distances))
     whole, rest = divmod(estimate(panels.columns), tile.width)
     steps = estimate(panels.depth * panels.count) * start.dtype.itemsize / 4
     lead = tile.rows * math.ceil(_MEMORY_LATENCY / (steps * tile.step_cycles))
@@ -81,10 +90,10 @@ def _all_panels(k: Kernel, block: Block, tile: Tile, start: Pointer, pixel: Row)
     def multiply(panel: Index, columns: int) -> None:
         used, first = tile.narrowed(columns), panel * tile.width
         if isinstance(panels, WordPanels):
-            sums = word_sums(k, block, used, [start + row * block.pitch for row in range(tile.rows)], [panel], ahead)
+            sums = word_sums(k, block, used, [start + row * block.pitch for row in distances], [panel], ahead)
         else:
-            sums = _float_sums(k, block, used, start, block.weights + panel * k.dim(panels.size), ahead)
-        for distance, totals in enumerate(sums):
+            sums = _float_sums(k, block, used, distances, start, block.weights + panel * k.dim(panels.size), ahead)
+        for distance, totals in zip(distances, sums):
             row = sink.neighbour(pixel, distance)
             if tile.rows > 1:
                 sink.neighbour(row, lead).prefetch(first, columns)
@@ -108,7 +117,13 @@ def _fetch_rows(k: Kernel, block: Block, start: Pointer) -> Prefetcher | None:
 
 
 def _float_sums(
-    k: Kernel, block: Block, tile: Tile, start: Pointer, panel: Pointer, ahead: Prefetcher | None
+    k: Kernel,
+    block: Block,
+    tile: Tile,
+    distances: Sequence[Index],
+    start: Pointer,
+    panel: Pointer,
+    ahead: Prefetcher | None,
 ) -> list[list[Val]]:
     sums, length, rolled = Sums(k, tile), estimate(block.depth.length), list(block.depth.taps)
     offsets: list[Index] = list(range(length))
@@ -117,7 +132,7 @@ def _float_sums(
         offsets = [tap * k.dim(stride) + offset for tap in range(count) for offset in offsets]
     with each_tap(k, rolled) as (number, offset):
         first, panel = start + offset, panel + number * (len(offsets) * sums.tile.width)
-        rows = [first + row * block.pitch for row in range(sums.tile.rows)]
+        rows = [first + row * block.pitch for row in distances]
         if len(offsets) == length:
             sums.add_run(rows, length, panel, ahead)
         else:

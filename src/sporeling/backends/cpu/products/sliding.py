@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
+
+import numpy as np
 
 from sporeling.backends.cpu.ir import Index, Pointer, Val
 from sporeling.backends.cpu.kernel import Kernel
@@ -12,30 +15,36 @@ from sporeling.backends.cpu.products.layers import Layer
 from sporeling.backends.cpu.products.panels import Matrices, Panels, pack
 from sporeling.backends.cpu.products.pixels import Sink, Source, Span
 from sporeling.backends.cpu.products.tiles import Tile
+from sporeling.backends.cpu.target import Target
 from sporeling.backends.cpu.vector_math import VectorMath
 from sporeling.backends.cpu.views import View
 from sporeling.graph import Dim, DType
 from sporeling.graph.dims import bounds
-from sporeling.graph.types import FLOAT32, INT64
+from sporeling.graph.types import FLOAT32, INT32, INT64
 from sporeling.ops.reduction import extreme
 from sporeling.ops.windows import Pool, Window
 
 WIDEST_BLOCK = 8  # as many sums as keep two pipes of multiply-adds busy
+_SPARE_VECTORS = 3
+_SHORT = np.dtype(np.int16)
 
 
 @dataclass(frozen=True)
 class Sliding:
     layer: Layer
     weights: Panels | None  # a vector of channels to a panel
-    zero: View | None = None  # of integers, which are multiplied as float32
+    fewest: int  # pixels that a strip is sure to have
+    zero: View | None = None  # of integers, which are multiplied as float32, or on Arm in 16 bits
 
     @staticmethod
-    def plan(lowering: Lowering, layer: Layer) -> Sliding:
+    def plan(lowering: Lowering, layer: Layer, fewest: int) -> Sliding:
         if isinstance(layer.op, Pool):
-            return Sliding(layer, None)
-        lanes, zero = lowering.target.lanes, lowering.view(layer.node.inputs[2]) if layer.is_integer else None
+            return Sliding(layer, None, fewest)
+        lanes = lowering.target.lanes * _vectors_per_pixel(lowering.target, layer)
+        zero = lowering.view(layer.node.inputs[2]) if layer.is_integer else None
         matrices = Matrices(layer.node.inputs[1], (layer.outputs, layer.taps), (1, 0), (), layer.taps, layer.outputs)
-        return Sliding(layer, pack(lowering, matrices, Tile(1, 1, lanes, lanes)), zero)
+        dtype = _SHORT if layer.is_integer and lowering.target.multiplies_by_lane else FLOAT32
+        return Sliding(layer, pack(lowering, matrices, Tile(1, 1, lanes, lanes), dtype), fewest, zero)
 
     @property
     def _function(self) -> str:
@@ -50,7 +59,7 @@ class Sliding:
             taps = _taps_inside(k, down, top, k.dim(self.layer.input_shape[1]))
             with k.loop(taps.start, taps.stop) as tap:
                 lines.store_pointer(source.line(top + tap * down.dilation), tap)
-            for is_wide in k.either(size == 1 or xs.length >= size):
+            for is_wide in k.either(size <= max(self.fewest, 1) or xs.length >= size):
                 pixels = size if is_wide else 1
                 with k.loop(xs.start, xs.stop, pixels) as ahead:
                     x = k.minimum(ahead, xs.stop - pixels)  # the last block steps back
@@ -60,13 +69,17 @@ class Sliding:
     def _dtype(self) -> DType:
         return self.layer.node.inputs[0].dtype
 
+    @property
+    def _factor_dtype(self) -> DType:
+        return self.weights.view.dtype if self.weights else FLOAT32
+
     def _lanes(self, k: Kernel) -> int:
-        return k.target.lanes if self.weights else k.target.vector_bytes // self._dtype.itemsize
+        return self.weights.tile.lanes if self.weights else k.target.vector_bytes // self._dtype.itemsize
 
     def _identity(self, k: Kernel) -> Val:
         if self._function == "max":
             return k.constant(extreme(self._dtype, highest=False), self._dtype, self._lanes(k))
-        return k.constant(0, lanes=self._lanes(k))
+        return k.constant(0, INT32 if self._factor_dtype == _SHORT else FLOAT32, self._lanes(k))
 
     def _block(self, k: Kernel, lines: _Lines, sink: Sink, y: Index, x: Index, pixels: int) -> None:
         across, width, lanes = self.layer.windows[1], k.dim(self.layer.input_shape[2]), self._lanes(k)
@@ -77,22 +90,26 @@ class Sliding:
                 readers.setdefault(pixel * across.stride + tap * across.dilation, []).append((pixel, tap))
         # Only places as near to an end as the pads are wide can fall outside.
         surely = range(bounds(across.before)[1], max(readers) + 1 - bounds(across.after)[1])
-        guards = {place: (left + place >= 0) & (left + place < width) for place in readers if place not in surely}
+        edge, width = k.in_one_register(left), k.in_one_register(width)
+        guards = {place: (edge + place >= 0) & (edge + place < width) for place in readers if place not in surely}
+        places = sorted(readers)
         divisors = [self._divisor(k, lines.taps, left + pixel * across.stride) for pixel in range(pixels)]
         first, is_shifted = sink.pixel(y, x), self.zero and self.layer.node.inputs[2].data != 0
-        zero = lines.blank.load(0, lanes).to(FLOAT32) if is_shifted else 0
+        zero = lines.blank.load(0, lanes).to(self._factor_dtype) if is_shifted else 0
         supplied = FLOAT32 if self.zero and sink.writer.result.takes_floats else self.layer.node.output.dtype
         for channel, count in k.vectors(self.layer.outputs, lanes):
             totals = [k.variable(self._identity(k)) for _ in range(pixels)]
+            shift = k.as_offset(left * lines.pitch + channel)
             with k.loop(lines.taps.start, lines.taps.stop) as line:
-                start = lines.table.load_pointer(line, self._dtype) + (left * lines.pitch + channel)
+                start = lines.table.load_pointer(line, self._dtype) + shift
                 weights, sums = self._weights(k, channel, line), [total.value for total in totals]
-                for place in sorted(readers):
-                    address = k.select(guards.get(place, True), start + place * lines.pitch, lines.blank)
-                    seen = address.load(0, lanes, count)
-                    seen = seen.to(FLOAT32) - zero if self.zero else seen
+                addresses = (k.select(guards.get(at, True), start + at * lines.pitch, lines.blank) for at in places)
+                loads = (address.load(0, lanes, count) for address in addresses)
+                for place, seen in zip(places, _one_ahead(loads) if k.target.multiplies_by_lane else loads):
+                    seen = seen.to(self._factor_dtype) - zero if self.zero else seen
                     for pixel, tap in readers[place]:
                         sums[pixel] = self._combine(k, sums[pixel], seen, weights, tap)
+                    k.complete(sums[pixel] for pixel, _ in readers[place])
                 for total, new in zip(totals, sums):
                     total.value = new
             for pixel, (total, divisor) in enumerate(zip(totals, divisors)):
@@ -103,11 +120,14 @@ class Sliding:
         """Those of one line of the window, which stay in registers over the block."""
         if self.weights is None:
             return ()
-        size, lanes = self.layer.windows[1].size, k.target.lanes
+        size, lanes = self.layer.windows[1].size, self._lanes(k)
         start = k.pointer(self.weights.view) + (channel * self.layer.taps + line * (size * lanes))
+        start = start.as_base()
         return [start.load(tap * lanes, lanes) for tap in range(size)]
 
     def _combine(self, k: Kernel, total: Val, seen: Val, weights: Sequence[Val], tap: int) -> Val:
+        if self._factor_dtype == _SHORT:
+            return total + seen.to(INT32) * weights[tap].to(INT32)
         if weights:
             return k.fma(seen, weights[tap], total)
         return VectorMath(k).maximum(seen, total) if self._function == "max" else total + seen
@@ -127,6 +147,17 @@ class _Lines:
     taps: Span
     pitch: Index
     blank: Pointer  # a vector that stands for the pads
+
+
+def _vectors_per_pixel(target: Target, layer: Layer) -> int:
+    """Arm's short vectors go in pairs if the registers allow: a line's addresses then cost half as much."""
+    fits = 2 * (WIDEST_BLOCK + layer.windows[1].size + _SPARE_VECTORS) <= target.registers
+    return 2 if target.multiplies_by_lane and fits and layer.outputs > target.lanes else 1
+
+
+def _one_ahead(loads: Iterator[Val]) -> Iterator[Val]:
+    """Each load is written before the one before it is used, for cores that run in order."""
+    return (current for current, _ in pairwise(chain(loads, [None])) if current is not None)
 
 
 def _taps_inside(k: Kernel, window: Window, first: Index, length: Index) -> Span:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from sporeling.backends.cpu.ir import Function, Index, Pointer, Val
@@ -14,6 +14,7 @@ from sporeling.graph.types import INT64
 UNROLL = 4
 
 _SUMS_IN_FLIGHT = 10  # two pipes with a latency of four, and some slack
+_FEWEST_SUMS = 8  # without the slack
 _MOST_POINTERS = 8  # more rows than this would spill their addresses
 _LONGEST_BUILT_IN_RUN = 32
 
@@ -48,17 +49,29 @@ class Tile:
 
 def vector_counts(target: Target) -> tuple[int, ...]:
     """How many vectors wide a tile may be, the preferred first."""
+    if target.isa == "neon32":
+        return 2, 1
     return (2, 3, 1) if target.registers == 16 else (4, 3, 2, 1)
 
 
-def tiles_of(target: Target, most_rows: int = _MOST_POINTERS) -> Iterator[Tile]:
+def most_rows(target: Target, wanted: int) -> int:
+    """32-bit Arm has few registers for the addresses of rows."""
+    return min(wanted, 4) if target.pointer_bytes == 4 else wanted
+
+
+def fewest_rows(target: Target, tile: Tile) -> int:
+    """On AArch64, where a lower tile would only wait for its sums, one of this height repeats its last row."""
+    return min(tile.rows, -(-_FEWEST_SUMS // tile.vectors)) if target.isa == "neon" else 1
+
+
+def tiles_of(target: Target, tallest: int = _MOST_POINTERS) -> Iterator[Tile]:
     """The tallest tile of each width that fits in the registers, the preferred first."""
     for vectors in vector_counts(target):
         if target.multiplies_by_lane:
             rows = (target.registers - vectors) // (vectors + 1)
         else:
             rows = (target.registers - vectors - (1 if target.has_fma else 2)) // vectors
-        yield Tile(min(rows, most_rows), vectors, target.lanes, vectors * target.lanes)
+        yield Tile(most_rows(target, min(rows, tallest)), vectors, target.lanes, vectors * target.lanes)
 
 
 def tile_for(target: Target, columns: Dim) -> Tile:
@@ -82,7 +95,7 @@ class Sums:
 
     def add_steps(self, rows: Sequence[Pointer], offsets: Sequence[Index], panel: Pointer) -> None:
         """One step along the depth for each of the `offsets` into the rows."""
-        f, tile, sums = self.f, self.tile, self.values
+        f, tile, sums, panel = self.f, self.tile, self.values, panel.as_base()
         by_lane = f.target.multiplies_by_lane and list(offsets) == list(range(tile.lanes))
         packed = [row.load(0, tile.lanes) for row in rows] if by_lane else []
         for step, offset in enumerate(offsets):
@@ -92,6 +105,8 @@ class Sums:
             for r, row in enumerate(rows):
                 x = packed[r].shuffle([step] * tile.lanes) if by_lane else row.load(offset, tile.lanes, stride=0)
                 sums[r] = [f.fma(x, weight, total) for weight, total in zip(weights, sums[r])]
+            if f.target.registers == 16:
+                f.complete(total for totals in sums for total in totals)
         for variables, totals in zip(self._variables, sums):
             for variable, total in zip(variables, totals):
                 variable.value = total
@@ -105,11 +120,17 @@ class Sums:
                 if ahead:
                     ahead.advance()
                 self.add_steps([row + step for row in rows], range(UNROLL), panel + step * width)
-        if not isinstance(length, int):
+        if isinstance(length, int):
+            if length % UNROLL:
+                self.add_steps(rows, range(length - length % UNROLL, length), panel + whole * width)
+        elif f.target.multiplies_by_lane:  # a loop of single steps would be bound by its loads
+            for count in (2, 1):
+                step = length & -2 * count
+                with f.when((length & count).ne(0)):
+                    self.add_steps([row + step for row in rows], range(count), panel + step * width)
+        else:
             with f.loop(whole, length) as step:
                 self.add_steps([row + step for row in rows], [0], panel + step * width)
-        elif length % UNROLL:
-            self.add_steps(rows, range(length - length % UNROLL, length), panel + whole * width)
 
 
 @contextmanager
@@ -157,8 +178,8 @@ class Prefetcher:
     """Asks for `count` addresses, `step` bytes apart, in each turn of a tile's loop."""
 
     def __init__(self, f: Function, count: int, address: Val, step: Index) -> None:
-        self._f, self._count, self._step = f, count, step
-        self.address = f.variable(address)
+        self._f, self._count, self._step = f, count, f.in_one_register(step)
+        self.address = f.variable(f.in_one_register(address))
 
     def advance(self) -> None:
         address = self.address.value
@@ -197,27 +218,30 @@ def _write_multiply_rows(f: Function, tile: Tile, known_length: int | None, has_
     ahead, adds = Prefetcher(f, prefetches_per_turn(tile), f.parameter(), f.parameter()), f.parameter()
     given_length, shift, offsets, run_count = f.parameter(), f.parameter(), f.pointer_parameter(INT64), f.parameter()
     length = given_length if known_length is None else known_length
+    fewest = fewest_rows(f.target, tile)
     with row_tiles(f, count, tile.rows) as (first, height):
-        for rows in _cases(f, height, tile.rows):
+        for rows in _cases(f, height, tile.rows, fewest):
             sums = Sums(f, replace(tile, rows=rows))
+            numbers = [f.minimum(row, height - 1) if row and rows == fewest else row for row in range(rows)]
             with f.loop(run_count if has_offsets else 1) as run:
                 start = shift + offsets.load(run) if has_offsets else shift
-                pointers = [(table + first).load_pointer(row, panel.dtype) + start for row in range(rows)]
+                pointers = [(table + first).load_pointer(row, panel.dtype) + start for row in numbers]
                 sums.add_run(pointers, length, panel + run * length * tile.width, ahead)
             totals = sums.values
             for adding in f.either(adds.ne(0)):
                 place = out + first * out_stride
-                for vectors in totals:
-                    for column, total in zip(range(0, tile.width, tile.lanes), vectors):
-                        place.store(total + place.load(column, tile.lanes) if adding else total, column)
+                for row, vectors in enumerate(totals):
+                    with f.when(row < height) if row and rows == fewest else nullcontext():
+                        for column, total in zip(range(0, tile.width, tile.lanes), vectors):
+                            place.store(total + place.load(column, tile.lanes) if adding else total, column)
                     place += out_stride
-    f.leave(ahead.address.value)
+    f.leave(ahead.address.value.to(INT64))
 
 
-def _cases(f: Function, number: Val, most: int) -> Iterator[int]:
-    """A branch for each number from `most` down to 1."""
-    for matches in f.either(most == 1 or number.eq(most)):
+def _cases(f: Function, number: Val, most: int, least: int) -> Iterator[int]:
+    """A branch for each number from `most` down to `least`, which also takes those below it."""
+    for matches in f.either(most == least or number.eq(most)):
         if matches:
             yield most
         else:
-            yield from _cases(f, number, most - 1)
+            yield from _cases(f, number, most - 1, least)

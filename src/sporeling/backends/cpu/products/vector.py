@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sporeling.backends.cpu.ir import Index, Pointer
+from sporeling.backends.cpu.ir import Index, Pointer, Val, Variable
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.products.blocks import Block, finish, panel_kinds
 from sporeling.backends.cpu.products.compact import CompactPanels
@@ -18,10 +18,10 @@ _LONGEST_SUM = 1024  # longer ones would drift
 
 def multiply_vector(k: Kernel, block: Block, pixel: Index) -> None:
     panels, tile, chosen = block.panels, block.panels.tile, block.chosen
-    # On Arm, narrow weights leave no registers for more than the fewest sums.
+    # On Arm, narrow weights leave no registers for more than the fewest sums, and 32 bits none for many addresses.
     is_crowded = k.target.multiplies_by_lane and isinstance(panels, CompactPanels | WordPanels)
     streams = max(-(-_SUMS // tile.vectors), 1 if is_crowded else _FEWEST_STREAMS)
-    together = min(streams, max(bounds(panels.count)[1], 1))
+    together = min(2 if k.target.pointer_bytes == 4 else streams, max(bounds(panels.count)[1], 1))
     x, out = block.line(block.ys.start) + pixel * block.pitch, k.stack(together * tile.width)
     with k.loop(chosen.start, chosen.stop, together) as first:
         each = [k.minimum(first + index, chosen.stop - 1) for index in range(together)]
@@ -44,19 +44,35 @@ def _sum_floats(k: Kernel, block: Block, x: Pointer, chosen: Sequence[Index], ou
     places = [(panel, column) for panel in chosen for column in range(0, tile.width, tile.lanes)]
     starts = [block.weights + panel * k.dim(panels.size) for panel in chosen for _ in range(tile.vectors)]
     zeros = k.constant(0, lanes=tile.lanes)
+    by_lane = k.target.multiplies_by_lane and not compact
+    ways = min(-(-_SUMS // len(places)), tile.lanes) if by_lane else 1  # steps that have sums of their own
+
+    def add(element: Index, ahead: int, xs: Sequence[Val], totals: Sequence[Variable[Val]]) -> None:
+        for total, start, (_, column) in zip(totals, starts, places):
+            at = (start + element * tile.width).as_base() + ahead * tile.width
+            for each, weight in zip(xs, compact.levels(at, column) if compact else [at.load(column, tile.lanes)]):
+                total.value = k.fma(each, weight, total.value)
+        if k.target.registers == 16:
+            k.complete(total.value for total in totals)
+
     for index in range(len(places)):
         out.store(zeros, index * tile.lanes)
     with k.loop(0, depth, length) as first:
-        sums, inputs = [k.variable(zeros) for _ in places], k.variable(zeros)
-        with k.loop(first // per_element, k.minimum(first + length, depth) // per_element) as element:
-            xs = [x.load(element * per_element + index, tile.lanes, stride=0) for index in range(per_element)]
-            inputs.value += sum(xs[1:], xs[0])
-            for total, start, (_, column) in zip(sums, starts, places):
-                at = start + element * tile.width
-                for each, weight in zip(xs, compact.levels(at, column) if compact else [at.load(column, tile.lanes)]):
-                    total.value = k.fma(each, weight, total.value)
-        for index, (total, (panel, column)) in enumerate(zip(sums, places)):
-            part = total.value
+        sums, inputs = [[k.variable(zeros) for _ in places] for _ in range(ways)], k.variable(zeros)
+        begin, end = first // per_element, k.minimum(first + length, depth) // per_element
+        if by_lane:
+            begin = end - (end - begin) % tile.lanes
+            with k.loop(first, begin, tile.lanes) as element:
+                packed = x.load(element, tile.lanes)
+                for lane in range(tile.lanes):
+                    add(element, lane, [packed.shuffle([lane] * tile.lanes)], sums[lane % ways])
+        if not (by_lane and depth % tile.lanes == 0):
+            with k.loop(begin, end) as element:
+                xs = [x.load(element * per_element + index, tile.lanes, stride=0) for index in range(per_element)]
+                inputs.value += sum(xs[1:], xs[0])
+                add(element, 0, xs, sums[0])
+        for index, ((total, *others), (panel, column)) in enumerate(zip(zip(*sums), places)):
+            part = sum((other.value for other in others), total.value)
             if compact and compact.scaling:
                 zero, scale = compact.zero_and_scale(k, panel, first // length, column)
                 part = (part - zero * inputs.value) * scale

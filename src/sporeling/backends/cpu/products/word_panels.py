@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product as combinations
 
 import numpy as np
 
 from sporeling.backends.cpu.lowering import Lowering
-from sporeling.backends.cpu.products.arithmetic import BYTE_PAIRS, Arithmetic
+from sporeling.backends.cpu.products.arithmetic import BYTE_HALVES, BYTE_PAIRS, FLOAT16_LANES, Arithmetic
 from sporeling.backends.cpu.products.blocks import Depth
-from sporeling.backends.cpu.products.overflow import Split, split_for_bytes, split_for_pairs
+from sporeling.backends.cpu.products.overflow import Split, split_for_bytes, split_for_halves, split_for_pairs
 from sporeling.backends.cpu.products.panels import Matrices, Panels, in_panels
 from sporeling.backends.cpu.products.pixels import typical_side
-from sporeling.backends.cpu.products.tiles import Tile, vector_counts
+from sporeling.backends.cpu.products.tiles import Tile, most_rows, vector_counts
 from sporeling.backends.cpu.target import Target
 from sporeling.backends.cpu.views import View
 from sporeling.graph import Array, Dim, Value
@@ -22,6 +23,7 @@ from sporeling.graph.types import INT32
 from sporeling.ops.shapes import numbers
 
 _FLOAT16_STEPS = 16  # that share a sum of 16 bits
+_SPLITS = {BYTE_PAIRS: split_for_pairs, BYTE_HALVES: split_for_halves}
 
 
 @dataclass(frozen=True)
@@ -44,16 +46,24 @@ class WordPanels(Panels):
 
 def word_tile(target: Target, arithmetic: Arithmetic, columns: int, pixels: Dim) -> Tile:
     count, tiles = typical_side(pixels), []
+    if arithmetic is FLOAT16_LANES:  # 16 registers of sums, and 8 of their parts in half precision
+        return Tile(min(count, 4) or 1, 4, target.lanes, 4 * target.lanes)
     for vectors in vector_counts(target):
-        most = min((target.registers - vectors - 3) // (vectors + target.multiplies_by_lane), 8)
+        free = target.registers - vectors - (6 if arithmetic is BYTE_HALVES else 3)
+        most = most_rows(target, min(free // (vectors + target.multiplies_by_lane), 8))
         heights = range(most - most % 2, 0, -2) if arithmetic.step_bytes == 8 else range(most, 0, -1)
         tiles += [Tile(rows, vectors, target.lanes, vectors * target.lanes) for rows in heights]
-    return min(tiles, key=lambda tile: round(tile.row_cycles(columns) * math.ceil(count / tile.rows) * tile.rows, 3))
+
+    def cycles(tile: Tile) -> float:
+        spreading = 2 / (3 * tile.vectors) if arithmetic is BYTE_HALVES else 0  # two instructions for each row
+        return round(tile.row_cycles(columns) * (1 + spreading) * math.ceil(count / tile.rows) * tile.rows, 3)
+
+    return min(tiles, key=cycles)
 
 
 def pack_halves(lowering: Lowering, matrices: Matrices, tile: Tile, arithmetic: Arithmetic) -> WordPanels:
     def make() -> Array:
-        steps = _in_steps(matrices.array(), 1, tile.width, 2)
+        steps = _in_steps(matrices.array(), 1, tile.width, 1 if arithmetic is FLOAT16_LANES else 2)
         return steps.reshape(len(steps), -1, tile.width)
 
     view = lowering.constant((matrices, tile.width, arithmetic), make)
@@ -64,31 +74,43 @@ def pack_integers(
     lowering: Lowering, matrices: Matrices, tile: Tile, arithmetic: Arithmetic, depth: Depth, zero: Value
 ) -> WordPanels:
     """The strides of `depth` must be numbers."""
-    weights, key = matrices.array(), (matrices, tile.width, arithmetic, depth)
-    steps = _in_strips(_in_steps(weights, depth.runs, tile.width, arithmetic.step_bytes), tile.lanes)
-    sums = -steps.sum((1, 2, 4), INT32)
-    split = split_for_pairs(steps) if arithmetic is BYTE_PAIRS else split_for_bytes(steps)
-    shape = (*numbers(matrices.batch), -(-weights.shape[-1] // tile.width), -1, tile.width)
-    strips = split.main.reshape(-1, tile.width // tile.lanes, *steps.shape[1:])
-    view = lowering.constant(key, lambda: np.moveaxis(strips, 1, 3).reshape(shape))
+    key = matrices, tile.width, arithmetic, depth
+
+    @cache
+    def sums_and_split() -> tuple[Array, Split]:
+        steps = _in_strips(_in_steps(matrices.array(), depth.runs, tile.width, arithmetic.step_bytes), tile.lanes)
+        sums = -steps.sum((1, 2, 4), INT32)
+        return sums, _SPLITS.get(arithmetic, split_for_bytes)(steps)
+
+    def split() -> Split:
+        return sums_and_split()[1]
+
+    def main() -> Array:
+        *batch, columns = numbers((*matrices.batch, matrices.columns))
+        strips = split().main.reshape(-1, tile.width // tile.lanes, *split().main.shape[1:])
+        return np.moveaxis(strips, 1, 3).reshape(*batch, -(-columns // tile.width), -1, tile.width)
+
+    def extra(n: int) -> View:
+        return lowering.constant((key, "extras", n), lambda: _extras(split(), depth)[n].copy())
+
+    together, extra_steps = lowering.finding(key, lambda: (split().together, len(split().extras)))
     factor = 1 if zero.data is None else int(zero.data) - arithmetic.bias
-    panels = WordPanels(view, tile, matrices.columns, arithmetic, split.together)
+    panels = WordPanels(lowering.constant(key, main), tile, matrices.columns, arithmetic, together)
     return replace(
         panels,
-        initial=lowering.constant((key, factor), lambda: sums * factor) if factor else None,
+        initial=lowering.constant((key, factor), lambda: sums_and_split()[0] * factor) if factor else None,
         zero=lowering.view(zero) if zero.data is None else None,
-        extras=_extras(lowering, key, split, depth) if len(split.extras) else None,
+        extras=Extras(*map(extra, range(3))) if extra_steps else None,
     )
 
 
-def _extras(lowering: Lowering, key: object, split: Split, depth: Depth) -> Extras:
+def _extras(split: Split, depth: Depth) -> tuple[Array, Array, Array]:
     taps = combinations(*([tap * stride for tap in range(count)] for count, stride in depth.taps))
     run_offsets = np.array(numbers([sum(each) for each in taps]))
     panels, runs, steps = split.places.T
     starts = np.searchsorted(panels, np.arange(len(split.main) + 1))
     offsets = run_offsets[runs] + steps * split.main.shape[-1]
-    arrays = starts, offsets.astype(INT32), split.extras
-    return Extras(*(lowering.constant((key, "extras", n), arrays[n].copy) for n in range(3)))
+    return starts, offsets.astype(INT32), split.extras
 
 
 def _in_strips(steps: Array, lanes: int) -> Array:

@@ -8,7 +8,9 @@ from dataclasses import replace
 from sporeling.backends.cpu.ir import Index, Pointer, Val
 from sporeling.backends.cpu.ir.dots import fenced
 from sporeling.backends.cpu.kernel import Kernel
+from sporeling.backends.cpu.products.arithmetic import BYTE_HALVES, FLOAT16_LANES, Arithmetic
 from sporeling.backends.cpu.products.blocks import Block, each_tap
+from sporeling.backends.cpu.products.half_tiles import half_sums
 from sporeling.backends.cpu.products.tiles import UNROLL, Prefetcher, Tile
 from sporeling.backends.cpu.products.word_panels import WordPanels
 from sporeling.graph.dims import estimate
@@ -21,6 +23,8 @@ def word_sums(
     """For each row, the vectors of sums of the `chosen` panels, which are read side by side."""
     panels = block.panels
     assert isinstance(panels, WordPanels)
+    if panels.arithmetic is FLOAT16_LANES:
+        return half_sums(k, block, tile, rows, chosen, ahead)
     arithmetic, numbers = panels.arithmetic, [block.matrix * k.dim(panels.count) + panel for panel in chosen]
     elements = arithmetic.step_bytes // rows[0].dtype.itemsize
     steps, turn = -(-estimate(block.depth.length) // elements), max(panels.together, UNROLL)
@@ -101,9 +105,11 @@ class _Sums:
         """`weights` has some vectors of columns, by their place among all."""
         tile, arithmetic, words = self._tile, self._arithmetic, self._words
         places = [
-            (vector * words + n, at.of(INT32) + n * tile.lanes) for vector, at in weights.items() for n in range(words)
+            (vector * words + n, at.of(INT32).as_base() + n * tile.lanes)
+            for vector, at in weights.items()
+            for n in range(words)
         ]
-        inputs = _Inputs(self._k, [row.of(INT32) for row in rows], self._words, count, arithmetic.bias)
+        inputs = _Inputs(self._k, [row.of(INT32) for row in rows], count, arithmetic)
         partial: dict[tuple[int, int], Val] = {}
         for step in range(count):
             if step and self._k.target.is_x86 and arithmetic.widen is None:
@@ -119,6 +125,9 @@ class _Sums:
                     partial[row, place] = arithmetic.add(partial.get((row, place)), x, weight)
                     if is_last:
                         totals[place].value = fenced(totals[place].value + arithmetic.widen(partial.pop((row, place))))
+                if arithmetic is BYTE_HALVES:
+                    self._k.complete(totals[place].value for place, _ in loaded)
+            self._k.complete(totals[place].value for totals in self._totals for place, _ in loaded)
 
     def bring_to_registers(self) -> None:
         self._totals = [[self._k.variable(total.value) for total in totals] for totals in self._totals]
@@ -134,21 +143,21 @@ class _Sums:
 class _Inputs:
     """The words of the rows, spread over a vector."""
 
-    def __init__(self, k: Kernel, rows: Sequence[Pointer], words: int, steps: int, bias: int) -> None:
-        self._rows, self._words, self._lanes, self._flip = rows, words, k.target.lanes, bias * 0x01010101
-        self._by_lane = k.target.multiplies_by_lane and steps % self._lanes == 0
-        self._loaded: dict[tuple[int, int], Val] = {}
+    def __init__(self, k: Kernel, rows: Sequence[Pointer], steps: int, arithmetic: Arithmetic) -> None:
+        self._rows, self._steps, self._arithmetic, self._target = rows, steps, arithmetic, k.target
+        self._loaded: dict[int, Val] = {}
 
     def at(self, row: int, step: int) -> Val:
-        lanes = self._lanes
-        if self._words == 2:
+        lanes = self._target.lanes
+        if self._arithmetic.step_bytes == 8:
             first, second = (self._rows[min(2 * row + n, len(self._rows) - 1)].load(2 * step, 2) for n in (0, 1))
             return first.shuffle(range(4), second)
-        if not self._by_lane:
+        if not self._target.multiplies_by_lane:
             return self._flipped(self._rows[row].load(step, lanes, stride=0))
         if step % lanes == 0:
-            self._loaded[row, step] = self._flipped(self._rows[row].load(step, lanes))
-        return self._loaded[row, step - step % lanes].shuffle([step % lanes] * lanes)
+            self._loaded[row] = self._flipped(self._rows[row].load(step, lanes, min(self._steps - step, lanes)))
+        self._loaded[row] = words = self._loaded[row].function.withheld(self._loaded[row])
+        return self._arithmetic.spread(words, step % lanes)
 
     def _flipped(self, words: Val) -> Val:
-        return words ^ self._flip if self._flip else words
+        return words ^ self._arithmetic.bias * 0x01010101 if self._arithmetic.bias else words
