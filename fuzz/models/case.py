@@ -12,9 +12,10 @@ import onnx
 from onnx import helper
 
 from fuzz.models import steps  # noqa: F401  (importing them registers them)
-from fuzz.models.grower import FLOATS, INTEGERS, Grower
+from fuzz.models.grower import Grower
 from fuzz.models.shapes import RUNS, Dim
 from fuzz.models.sketch import MICROSOFT, code
+from sporeling.backends.cpu.driver.launches import CYCLES_PER_THREAD
 from sporeling.backends.cpu.target import GENERIC, KIB, Target, host_target, runnable_isas
 
 Feeds = dict[str, np.ndarray]
@@ -25,7 +26,9 @@ class Case(NamedTuple):
     feeds: Sequence[Feeds]
     isa: str = ""  # the host's own, with its extensions
     l2_bytes: int = 512 * KIB
+    cycles_per_thread: int = CYCLES_PER_THREAD
     threads: Sequence[int] = (3,)  # besides one
+    is_wild: bool = False  # it meets what ONNX leaves open, such as NaN in a maximum
     device: str = "cpu"  # "reference" tries the passes alone
 
     @property
@@ -44,8 +47,8 @@ def _shaped_like(isa: str) -> Target:
 
 def generate(seed: int) -> Case:
     g = Grower(seed)
-    dtype = g.pick(*FLOATS) if g.chance(0.85) else g.pick(*INTEGERS, bool)
-    outputs = g.grow(g.input(dtype, g.shape(g.pick(1, 2, 2, 3, 3, 3, 4, 4, 4, 5))), g.pick(1, 2, 2, 3, 3, 4, 4, 5, 7))
+    first = g.start()
+    outputs = g.grow(first[-1], g.pick(0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 6), first)
     outputs = list(dict.fromkeys(outputs + [g.pick(*g.visible) for _ in range(g.pick(0, 0, 0, 1, 2))]))
     names: dict[Dim, str] = {}
 
@@ -62,9 +65,10 @@ def generate(seed: int) -> Case:
     feeds = [{x.name: arrays[run] for x, arrays in g.inputs} for run in range(RUNS)]
     if all(isinstance(dim, int) for x, _ in g.inputs for dim in x.shape):
         feeds.pop()
-    # A small cache makes small tensors take the paths of large ones.
-    machine = g.pick("", "", "", "sse2", "sse2", "avx512", "neon"), g.pick(16, 64, 512, 512) * KIB
-    return pruned(Case(b"", feeds, *machine, (g.pick(2, 3, 4), g.pick(2, 5, 8))), model)
+    isa = g.pick("", "", "avx2", "sse2", "sse2", "avx512", "neon")
+    # A small cache and cheap threads make small tensors take the paths of large ones.
+    machine = isa, g.pick(16, 64, 512, 512) * KIB, g.pick(CYCLES_PER_THREAD, 20, 20)
+    return pruned(Case(b"", feeds, *machine, (g.pick(2, 3, 4), g.pick(2, 5, 8)), g.is_wild), model)
 
 
 def pruned(case: Case, model: onnx.ModelProto) -> Case:

@@ -16,6 +16,7 @@ FLOATS = (*[np.float32] * 12, np.float64, np.float16, np.float16, bfloat16)
 INTEGERS = (np.int8, np.uint8, np.int16, np.uint16, np.int32, np.int32, np.uint32, np.int64, np.int64, np.uint64)
 _SIZES = (1, 1, 1, 2, 2, 2, 3, 3, 4, 4, 4, 5, 6, 6, 7, 8, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33)
 _LARGE_SIZES = (16, 24, 32, 40, 48, 63, 64, 65, 96, 100, 128, 130, 256, 257)
+_TRIES = 20
 _SPECIALS = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 100.0, -100.0)
 
 
@@ -50,23 +51,41 @@ class Grower(Sketch):
         favour = {family: self.pick(0.2, 1, 1, 6) for family in sorted({s.take.__module__ for s in STEPS})}
         self._weights = [s.weight * favour[s.take.__module__] for s in STEPS]
 
-    def grow(self, x: Tensor, steps: int) -> list[Tensor]:
-        """Takes so many steps, the first from `x`. Gives the results that nothing reads, the latest last."""
-        ends = [x]
-        for _ in range(20 * steps):
-            marks = len(self.nodes), len(self.visible), len(self.inputs), len(self.stored)
-            try:
-                results = self.random.choices(STEPS, self._weights)[0].take(self, x)
-            except Misfit:
-                for items, mark in zip((self.nodes, self.visible, self.inputs, self.stored), marks):
-                    del items[mark:]
-                continue
-            ends += [results] if isinstance(results, Tensor) else results
-            if (steps := steps - 1) == 0:
-                break
+    def start(self) -> list[Tensor]:
+        """The first step, from an input that suits it. Steps that suit few tensors would otherwise be rare."""
+        while True:
+            take = self._step().take
+            for _ in range(_TRIES):
+                if results := self._attempt(lambda take=take: take(self, self._any_input())):
+                    return results
+
+    def grow(self, x: Tensor, steps: int, ends: Sequence[Tensor] = ()) -> list[Tensor]:
+        """Takes so many steps, the first from `x`. Gives the results and `ends` that nothing reads, the latest last."""
+        ends = [x, *ends]
+        for _ in range(steps):
+            attempts = (self._attempt(lambda x=x: self._step().take(self, x)) for _ in range(_TRIES))
+            ends += next(filter(None, attempts), [])
             x = ends[-1] if self.chance(0.75) else self.pick(*self.visible)
         read = {name for node in self.nodes for name in node.input}
         return list(dict.fromkeys([*(end for end in ends[1:-1] if end.name not in read), ends[-1]]))[-4:]
+
+    def _step(self) -> Step:
+        return self.random.choices(STEPS, self._weights)[0]
+
+    def _any_input(self) -> Tensor:
+        dtype = self.pick(*FLOATS) if self.chance(0.85) else self.pick(*INTEGERS, bool)
+        return self.input(dtype, self.shape(self.pick(1, 2, 2, 3, 3, 3, 4, 4, 4, 5)))
+
+    def _attempt(self, take: Callable[[], Any]) -> list[Tensor]:
+        """What does not fit leaves no trace."""
+        marks = len(self.nodes), len(self.visible), len(self.inputs), len(self.stored)
+        try:
+            results = take()
+        except (Misfit, IndexError):  # the latter for an axis that a tensor lacks
+            for items, mark in zip((self.nodes, self.visible, self.inputs, self.stored), marks):
+                del items[mark:]
+            return []
+        return [results] if isinstance(results, Tensor) else results
 
     # Sizes
 

@@ -23,6 +23,7 @@ from sporeling.formats import Model, ReadOptions, Source, read_model
 from sporeling.graph import Op
 from sporeling.graph.types import is_float
 from sporeling.ops import interpret as interpreter
+from sporeling.ops import recorder
 from sporeling.ops.elementwise import Cast, Elementwise, Map, Quantize, Where
 from sporeling.ops.interpret import apply_reference, interpret
 from sporeling.ops.products import MatMul
@@ -31,28 +32,33 @@ from sporeling.ops.windows import Conv, Pool
 
 _UNITS = 8  # in the last place: the error of the worst approximation in the kernels, erf's
 _MOST_RUNS = 64  # with noise; they are made only while an element is unexplained
+_QUICK_RUNS = 8  # later ones read the model again, so that the constants that this folds have noise too
 _EXACT = {"min", "max", "neg", "abs", "sign", "clip", "relu", "floor", "ceil", "trunc", "rint", "round_away", "fmod"}
 _CANCELLING = {"add", "sub", "gelu", "hard_swish", "hard_sigmoid"}  # their error follows the operands, not the result
 _SELECTING = {"TopK", "Compress", "Gather", "GatherElements", "GatherND", "Pad", "Concat", "Unique"}
 
 
-@lru_cache(maxsize=1)
 def _read(model: bytes, shapes: tuple[tuple[str, tuple[int, ...]], ...]) -> Model:
     return read_model(Source(model, None), ReadOptions(cautious=True, shapes=dict(shapes)))
 
 
+_read_once = lru_cache(maxsize=1)(_read)
+
+
 class Oracle:
     def __init__(self, model: bytes, feeds: Feeds) -> None:
-        read = _read(model, tuple((name, array.shape) for name, array in feeds.items()))
+        self._source = model, tuple((name, array.shape) for name, array in feeds.items())
+        read = _read_once(*self._source)
         self._graph, self._arguments = read.graph, [feeds[name] for name in read.inputs]
         self.expected = dict(zip(read.outputs, interpret(self._graph, self._arguments)))
         self._noisy: list[list[Any]] = []
 
-    def objection(self, results: dict[str, np.ndarray]) -> str | None:
+    def objection(self, results: dict[str, np.ndarray], slack: float = 0) -> str | None:
+        """`slack` is an error, relative and absolute, that floats may have besides."""
         for place, (name, expected) in enumerate(self.expected.items()):
             with np.errstate(all="ignore"):
                 noisy = (self._noisy_run(number)[place] for number in range(_MOST_RUNS))
-                if found := _objection(results[name], expected, noisy):
+                if found := _objection(results[name], expected, noisy, slack):
                     return f"output {name!r}: {found}"
         return None
 
@@ -60,15 +66,19 @@ class Oracle:
         """Runs come in pairs with opposite noise, so that one of each pair crosses any step that is near."""
         if number == len(self._noisy):
             noise = _Noise(np.random.default_rng(number // 2), (-1) ** number)
-            with mock.patch.object(interpreter, "apply_reference", noise.apply):
+            with (
+                mock.patch.object(interpreter, "apply_reference", noise.apply),
+                mock.patch.object(recorder, "apply_reference", noise.apply),
+            ):
                 try:
-                    self._noisy.append(interpret(self._graph, self._arguments))
+                    graph = self._graph if number < _QUICK_RUNS else _read(*self._source).graph
+                    self._noisy.append(interpret(graph, self._arguments))
                 except Error:  # the noise changed a size or an index
                     self._noisy.append(list(self.expected.values()))
         return self._noisy[number]
 
 
-def _objection(given: np.ndarray, expected: np.ndarray, noisy: Iterator[np.ndarray]) -> str | None:
+def _objection(given: np.ndarray, expected: np.ndarray, noisy: Iterator[np.ndarray], slack: float) -> str | None:
     misfit = f"{given.dtype}{given.shape}, expected {expected.dtype}{expected.shape}"
     if given.dtype != expected.dtype:
         return misfit
@@ -78,6 +88,8 @@ def _objection(given: np.ndarray, expected: np.ndarray, noisy: Iterator[np.ndarr
         return "a bool that is neither 0 nor 1"
     places = np.flatnonzero(~_same(given, expected))
     gaps, spread = _distance(given.take(places), expected.take(places)), np.zeros(len(places))
+    if slack and is_float(given.dtype):
+        gaps = gaps - slack * (1 + _size(expected.take(places)))
     while places.size and (run := next(noisy, None)) is not None:
         if run.shape == expected.shape:
             spread = np.maximum(spread, _distance(run.take(places), expected.take(places)))

@@ -97,7 +97,7 @@ def _plainer(case: Case) -> Iterator[Case]:
     if case.device == "cpu":
         yield case._replace(device="reference")
     plain = Case(case.model, case.feeds)
-    for field in ("isa", "l2_bytes"):
+    for field in ("isa", "l2_bytes", "cycles_per_thread"):
         if getattr(case, field) != getattr(plain, field):
             yield case._replace(**{field: getattr(plain, field)})
     if len(case.feeds) == 1 and (model := _declared_as_fed(case)) != case.model:
@@ -138,8 +138,8 @@ def describe(case: Case) -> str:
     model = _parsed(case)
     stored = [(tensor.name, numpy_helper.to_array(tensor)) for tensor in model.graph.initializer]
     del model.graph.initializer[:]
-    lines = [f"{case.device}, isa {case.isa or 'host'}, L2 {case.l2_bytes}, opset {model.opset_import[0].version}"]
-    lines.append(onnx.printer.to_text(model.graph))
+    settings = {field: getattr(case, field) for field in case._fields[2:]}
+    lines = [f"opset {model.opset_import[0].version}, {settings}", onnx.printer.to_text(model.graph)]
     for role, arrays in (("stored", stored), *(("fed", feeds.items()) for feeds in case.feeds)):
         for name, x in arrays:
             numbers = " ".join(map(str, x.flat[:_LONGEST_SHOWN])) + " ..." * (x.size > _LONGEST_SHOWN)

@@ -116,6 +116,10 @@ class Sketch:
     def vouched(self, operator: str, *inputs: Any, dtype: Any, shape: Sequence[Dim], **attributes: Any) -> Tensor:
         return self.tensor(dtype, shape, self.untyped(operator, inputs, **attributes).output[0])
 
+    def microsoft(self, operator: str, x: Tensor, *others: Any, shape: Any = None, **attributes: Any) -> Tensor:
+        """An operator of ONNX Runtime's. Its result has the type of `x`, and by default its shape."""
+        return self.vouched(operator, x, *others, dtype=x.dtype, shape=shape or x.shape, domain=MICROSOFT, **attributes)
+
     @contextmanager
     def nested(self) -> Iterator[list[onnx.NodeProto]]:
         """Gives the nodes that are added meanwhile, which see the values around them."""

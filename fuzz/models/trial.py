@@ -8,6 +8,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from unittest import mock
 
 import numpy as np
@@ -17,11 +18,16 @@ from fuzz.models.case import Case, Feeds
 from fuzz.models.oracle import Oracle
 from fuzz.supervisor import Fault
 from sporeling.backends.cpu import backend, compiler
+from sporeling.backends.cpu.driver import launches
 
 INVALID = "invalid"  # the kind of a fault that is the generator's
 
+_PEER_SLACK = 2e-3  # its approximations are coarser, and it is asked about meanings only
+
+_compile_routines = cache(compiler._compile_routines)  # more machines are tried here than it remembers
 _LIBC = ctypes.CDLL(None)
 _M_PERTURB = -6
+_ANY_USE = mmap.PROT_READ | mmap.PROT_WRITE
 
 
 def trial(case: Case, *, with_peer: bool = False) -> Fault | None:
@@ -31,16 +37,18 @@ def trial(case: Case, *, with_peer: bool = False) -> Fault | None:
     except sporeling.Error as error:
         return Fault("refused" if _peer_results(case) else INVALID, str(error))
     with _machine(case):
-        alone = _results(case, threads=1)
+        alone = _results(case, None, threads=1)
         for run, (oracle, results) in enumerate(zip(oracles, alone)):
             if objection := oracle.objection(results):
                 return Fault("wrong", f"run {run}, {objection}")
         for threads, branches in zip(case.threads, (None, True) if case.device == "cpu" else ()):
-            for run, shared in enumerate(_results(case, threads=threads, parallel_branches=branches)):
+            for run, shared in enumerate(_results(case, alone, threads=threads, parallel_branches=branches)):
                 if changed := [name for name in shared if _bits(shared[name]) != _bits(alone[run][name])]:
                     return Fault("threads", f"run {run}, outputs {changed} change with {threads} threads")
-    for run, (oracle, results) in enumerate(zip(oracles, _peer_results(case) if with_peer else ())):
-        if objection := oracle.objection(results):
+    for run, (oracle, results) in enumerate(
+        zip(oracles, _peer_results(case) if with_peer and not case.is_wild else ())
+    ):
+        if objection := oracle.objection(results, _PEER_SLACK):
             return Fault("peer", f"run {run}, ONNX Runtime's {objection}")
     return None
 
@@ -56,30 +64,39 @@ def _machine(case: Case) -> Iterator[None]:
         tempfile.TemporaryDirectory(prefix="sporeling-fuzz-") as folder,
         mock.patch.dict(os.environ, SPORELING_CACHE=folder),
         mock.patch.object(backend, "host_target", lambda: case.target),
+        mock.patch.object(launches, "CYCLES_PER_THREAD", case.cycles_per_thread),
+        mock.patch.object(compiler, "_compile_routines", _compile_routines),
         mock.patch.object(compiler, "_MOST_PROCESSES", 1),
     ):
         yield
 
 
-def _results(case: Case, **options: object) -> list[Feeds]:
+def _results(case: Case, earlier: list[Feeds] | None, **options: object) -> list[Feeds]:
+    """With `earlier` results to give their shapes, the outputs are fenced too."""
     session, results = sporeling.Session(case.model, devices=[case.device], **options), []
-    for feeds in case.feeds:
-        fenced = {name: _fenced(array, at_end=options["threads"] == 1) for name, array in feeds.items()}
+    at_end = not options.get("parallel_branches")
+    for run, feeds in enumerate(case.feeds):
+        fenced = {name: _fenced(x, at_end, mmap.PROT_READ) for name, x in feeds.items()}
+        out = earlier and {name: _fenced(_poisoned(y), at_end, _ANY_USE) for name, y in earlier[run].items()}
         with _poisoned_memory():
-            results.append(session.run(fenced))
+            results.append(session.run(fenced, out=out))
     return results
 
 
-def _fenced(array: np.ndarray, *, at_end: bool) -> np.ndarray:
-    """A copy that cannot be written, against a page that cannot be read."""
+def _fenced(array: np.ndarray, at_end: bool, rights: int) -> np.ndarray:
+    """A copy that ends, or else starts, at a page that cannot be touched."""
     page = mmap.PAGESIZE
     inside = -(-array.nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
     copy = np.ndarray(array.shape, array.dtype, memory, page + (inside - array.nbytes) * at_end)
     copy[...] = array
-    for start, size, rights in ((0, len(memory), 0), (page, inside, mmap.PROT_READ)):
-        _LIBC.mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(size), rights)
+    for start, size, allowed in ((0, len(memory), 0), (page, inside, rights)):
+        _LIBC.mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(size), allowed)
     return copy
+
+
+def _poisoned(like: np.ndarray) -> np.ndarray:
+    return np.ndarray(like.shape, like.dtype, b"\xff" * like.nbytes)
 
 
 @contextmanager
@@ -100,6 +117,7 @@ def _peer_results(case: Case) -> list[Feeds]:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.add_session_config_entry("session.x64quantprecision", "1")
     try:
         session = onnxruntime.InferenceSession(case.model, options)
         names = [port.name for port in session.get_outputs()]

@@ -109,7 +109,7 @@ def spelled_attention(g: Grower, x: Tensor) -> Tensor:
     return y
 
 
-@step(1.5)
+@step(3)
 def attention_operator(g: Grower, x: Tensor) -> Tensor:
     need(g.opset >= 23)
     q, k, v = _operands(g, x)
@@ -128,3 +128,12 @@ def rotary(g: Grower, x: Tensor) -> Tensor:
     turned = g.Concat(*g.pick(*[(g.Neg(second), first)] * 5, (g.Neg(first), second)), axis=-1)
     cos, sin = (g.weights(x.dtype, g.pick(x.shape[-2:], x.shape[-2:], g.thinned(x.shape))) for _ in range(2))
     return x * cos + turned * sin
+
+
+@step(1.5)
+def rotary_operator(g: Grower, x: Tensor) -> Tensor:
+    need(x.rank == 4 and fixed(x.shape[-1]) % 2 == 0 and all(map(least, x.shape)))
+    turned = g.pick(x.shape[-1], 2)
+    cos, sin = (g.weights(x.dtype, [9, turned // 2]) for _ in range(2))
+    positions = g.indices(9, [x.shape[0], x.shape[2]], signed=False)
+    return g.RotaryEmbedding(x, cos, sin, positions, interleaved=g.pick(0, 1), rotary_embedding_dim=turned)

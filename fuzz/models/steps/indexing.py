@@ -92,3 +92,20 @@ def reverse_sequences(g: Grower, x: Tensor) -> Tensor:
     time = g.pick(0, 1)
     lengths = g.indices(x.shape[time], [x.shape[1 - time]], signed=False) + 1
     return g.ReverseSequence(x, lengths, time_axis=time, batch_axis=1 - time)
+
+
+@step(0.5)
+def distinct_values(g: Grower, x: Tensor) -> Tensor:
+    need(not x.is_float and most(*x.shape) <= _LARGEST_SELECTED)
+    node = g.untyped("Unique", [x], 4, sorted=g.pick(0, 1))
+    place = g.random.randrange(4)
+    return g.tensor(np.int64 if place else x.dtype, [g.name()], node.output[place])
+
+
+@step(0.3)
+def suppress_boxes(g: Grower, x: Tensor) -> Tensor:
+    count = g.dim()
+    need(most(count) < 40)
+    boxes, scores = (g.bounded(g.input(np.float32, shape)) for shape in ([1, count, 4], [1, g.pick(1, 2), count]))
+    limits = [g.pick(1, 3, 50)], np.float32([0.3]), np.float32([-0.2])
+    return g.NonMaxSuppression(boxes, scores, *limits, shape=[g.name(), 3])

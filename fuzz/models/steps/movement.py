@@ -1,6 +1,7 @@
 """Views and copies: what the passes move around, and what the back end makes strides and homes of."""
 
 import numpy as np
+from onnx import numpy_helper
 
 from fuzz.models.grower import Grower, step
 from fuzz.models.shapes import Dim, fixed, joined, least, need, product, sizes
@@ -169,3 +170,12 @@ def positions(g: Grower, x: Tensor) -> Tensor:
     end = g.Squeeze(g.length(x.shape[axis]) * stride + start)
     counted = g.Range(np.int64(start), end, np.int64(stride), shape=[x.shape[axis]])
     return x + g.cast(g.reshape(counted, [x.shape[axis], *[1] * (x.rank - 1 - axis)]), x.dtype)
+
+
+@step(0.7)
+def filled_like(g: Grower, x: Tensor) -> Tensor:
+    if x.rank == 2 and g.chance(0.4):
+        return x + g.EyeLike(x, k=g.pick(0, 1, -2))
+    value = numpy_helper.from_array(np.full(1, g.pick(0, 1, 2)).astype(x.dtype))
+    filled = g.ConstantOfShape(g.Shape(x), value=value, shape=x.shape)
+    return g.Concat(x, filled, axis=g.axis(x)) if g.chance(0.5) else g.node(g.pick("Add", "Mul", "Max"), x, filled)

@@ -3,15 +3,18 @@
 import math
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from ml_dtypes import bfloat16, int4, uint4
 
 from fuzz.models.grower import Grower, step
 from fuzz.models.shapes import fixed, need
-from fuzz.models.sketch import Tensor
+from fuzz.models.sketch import Tensor, code
 from fuzz.models.steps.windows import filters, image, window
 
 Scaling = tuple[np.ndarray, np.ndarray]
+
+_LARGE_WEIGHTS = 1 << 16  # elements; smaller ones are widened when the model is loaded
 
 
 def _scaling(g: Grower, dtype: Any, shape: tuple[int, ...] = (), size: float = 0.03) -> Scaling:
@@ -21,7 +24,9 @@ def _scaling(g: Grower, dtype: Any, shape: tuple[int, ...] = (), size: float = 0
     scale = (
         g.numbers.uniform(0.5, 1.5, shape) * size if g.chance(0.8) else np.full(shape, 2.0 ** round(math.log2(size)))
     )
-    return np.asarray(scale, np.float32), np.asarray(zero * g.chance(0.9)).astype(dtype)
+    if g.chance(0.15):
+        zero = np.full(shape, g.pick(ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max, 0))
+    return np.asarray(scale, np.float32), np.asarray(zero).astype(dtype)
 
 
 def _levels(g: Grower, x: Tensor) -> tuple[Tensor, Scaling]:
@@ -30,10 +35,19 @@ def _levels(g: Grower, x: Tensor) -> tuple[Tensor, Scaling]:
 
 
 def _weights(g: Grower, shape: list[int], axis: int, depth: int) -> tuple[np.ndarray, Scaling]:
-    need(math.prod(shape) <= 2 * g.largest)
-    dtype, reach = g.pick(np.int8, np.int8, np.uint8), g.pick(64, 128)
-    levels = g.numbers.integers(-reach, reach, shape) + 128 * (dtype == np.uint8)
+    need(math.prod(shape) <= max(2 * g.largest, 2 * _LARGE_WEIGHTS))
+    dtype, spread = g.pick(np.int8, np.int8, np.uint8), g.pick(4, 15, 40, 100)  # small ones share sums of 16 bits
+    levels = g.numbers.normal(0, spread, shape) * (g.numbers.random(shape) < g.pick(1, 1, 0.2))
+    levels = np.where(g.numbers.random(shape) < g.pick(0, 0.02), g.numbers.choice([-128, 127], shape), levels)
+    levels = levels.clip(-128, 127).round() + 128 * (dtype == np.uint8)
     return levels.astype(dtype), _scaling(g, dtype, g.pick((), (shape[axis],)), 0.02 / max(depth, 1) ** 0.5)
+
+
+def _dequantised(g: Grower, stored: np.ndarray, scaling: Scaling, **attributes: int) -> Tensor:
+    """Weights, which may be larger than any other tensor."""
+    need(g.opset >= 21 or "block_size" not in attributes)
+    name = g.untyped("DequantizeLinear", [stored, *scaling], **attributes).output[0]
+    return Tensor(g, name, np.dtype(np.float32), stored.shape)
 
 
 @step(2)
@@ -101,15 +115,55 @@ def integer_layer(g: Grower, x: Tensor) -> Tensor:
     return g.cast(sums, np.float32) * (own_scale * scale)
 
 
-@step(2)
+@step(3)
 def compact_weights(g: Grower, x: Tensor) -> Tensor:
     need(x.rank and x.dtype == np.float32)
-    depth, width = fixed(x.shape[-1]), g.pick(g.size(), 64, 130)
+    if g.chance(0.7):
+        x = g.input(x.dtype, [*g.shape(g.pick(0, 1, 1, 2))[:2], g.pick(64, 100, 128, 255, 257, 512)])
+    depth = fixed(x.shape[-1])
+    need(depth)
+    width = g.size() + (_LARGE_WEIGHTS // 2 // depth if depth >= 32 else 0)
+    if g.chance(0.25):
+        halves = (g.numbers.standard_normal([depth, width]) / depth**0.5).astype(g.pick(np.float16, bfloat16))
+        return x @ Tensor(g, g.untyped("Cast", [halves], to=code(x.dtype)).output[0], x.dtype, halves.shape)
     if g.chance(0.3):
-        return x @ g.cast(g.weights(g.pick(np.float16, bfloat16), [depth, width], depth), np.float32)
+        bits, block = g.pick(4, 4, 8), g.pick(16, 32, 128)
+        blocks = -(-depth // block)
+        packed = g.numbers.integers(0, 256, [width, blocks, block * bits // 8], np.uint8)
+        zeros = g.numbers.integers(0, 256, [width, -(-blocks * bits // 8)], np.uint8) if g.chance(0.5) else None
+        scales, sizes = _scaling(g, np.uint8, (width, blocks), 2.0**-bits)[0], {"K": depth, "N": width}
+        shape = x.with_dim(-1, width)
+        return g.microsoft("MatMulNBits", x, packed, scales, zeros, bits=bits, block_size=block, shape=shape, **sizes)
     if g.chance(0.5):
         stored, scaling = _weights(g, [depth, width], axis := g.pick(0, 1, 1), depth)
-        return x @ g.DequantizeLinear(stored, *scaling, axis=axis)
+        return x @ _dequantised(g, stored, scaling, axis=axis)
     dtype, block = g.pick(int4, uint4, np.int8), g.pick(2, 16, 32)
     levels = (g.numbers.integers(-8, 8, [depth, width]) + 8 * (dtype == uint4)).astype(dtype)
-    return x @ g.DequantizeLinear(levels, *_scaling(g, dtype, (-(-depth // block), width)), axis=0, block_size=block)
+    return x @ _dequantised(g, levels, _scaling(g, dtype, (-(-depth // block), width)), axis=0, block_size=block)
+
+
+@step(0.5)
+def compact_table(g: Grower, x: Tensor) -> Tensor:
+    width = g.pick(8, 17, 64)
+    rows, axis = _LARGE_WEIGHTS // width + 1, g.pick(0, 1)
+    stored, scaling = _weights(g, [rows, width], axis, 1)
+    return g.Gather(_dequantised(g, stored, scaling, axis=axis), g.indices(rows, x.shape[:-1]))
+
+
+@step()
+def operator_on_levels(g: Grower, x: Tensor) -> Tensor:
+    levels, scaling = _levels(g, x)
+    other, after = _scaling(g, levels.dtype), _scaling(g, levels.dtype)
+    operator = g.pick("QLinearAdd", "QLinearMul", "QLinearSigmoid", "QLinearLeakyRelu")
+    second = [g.partner(levels), *other] if operator in ("QLinearAdd", "QLinearMul") else []
+    return g.DequantizeLinear(g.microsoft(operator, levels, *scaling, *second, *after), *after)
+
+
+@step()
+def spelled_dequantisation(g: Grower, x: Tensor) -> Tensor:
+    """With a scale and a zero point for each row, as dynamic quantisers write it."""
+    levels, _ = _levels(g, x)
+    shape, axis, depth, _ = _layer(g, x, False)
+    stored, scaling = _weights(g, shape, axis, depth)
+    zero, scale = (g.weights(np.float32, g.thinned(x.with_dim(-1, 1))) for _ in range(2))
+    return (g.cast(levels, np.float32) - zero) * scale @ g.DequantizeLinear(stored, *scaling, axis=axis)

@@ -67,3 +67,15 @@ def channel_norm(g: Grower, x: Tensor) -> Tensor:
     if operator == "Lp":
         return g.LpNormalization(g.positive(x), axis=g.axis(x), p=g.pick(1, 2))
     return g.LRN(x, size=g.pick(1, 3, 5), alpha=0.1)
+
+
+@step(0.7)
+def fused_by_onnx_runtime(g: Grower, x: Tensor) -> Tensor:
+    need(x.rank == 3 and x.dtype in (np.float32, np.float16) and least(x.shape[-1]))
+    gain, bias = (g.weights(x.dtype, x.shape[-1:]) for _ in range(2))
+    return g.pick(
+        lambda: g.microsoft("SkipLayerNormalization", x, g.weights(x.dtype, x.shape), gain, bias, epsilon=1e-3),
+        lambda: g.microsoft("SkipSimplifiedLayerNormalization", x, g.weights(x.dtype, x.shape), gain, epsilon=1e-3),
+        lambda: g.microsoft(g.pick("BiasGelu", "FastGelu"), x, bias),
+        lambda: g.microsoft("QuickGelu", x, alpha=g.pick(1.0, 1.702)),
+    )()

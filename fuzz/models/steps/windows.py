@@ -133,9 +133,11 @@ def pool(g: Grower, x: Tensor) -> Tensor | list[Tensor]:
 def resize(g: Grower, x: Tensor) -> Tensor:
     x, mode = image(g, x), g.pick("nearest", "nearest", "linear", "linear", "cubic")
     need(x.is_float or mode == "nearest")
-    coordinates = g.pick("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
+    coordinates = g.pick("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel")
     rounding = g.pick("floor", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
     attributes = {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    if mode != "nearest" and g.opset >= 18 and g.chance(0.2):
+        attributes |= {"antialias": g.pick(0, 1), "exclude_outside": g.pick(0, 1)}
     if g.chance(0.6):
         scales = [g.pick(2, 2, 2, 1, 3, 0.5, 1.5) for _ in x.shape[2:]]
         y = g.Resize(x, None, np.array([1, 1, *scales], np.float32), **attributes)
@@ -144,3 +146,37 @@ def resize(g: Grower, x: Tensor) -> Tensor:
         y = g.Resize(x, None, None, g.lengths(shape), shape=shape, **attributes)
     need(all(map(least, y.shape)))
     return y
+
+
+@step(0.5)
+def sample_grid(g: Grower, x: Tensor) -> Tensor:
+    x = image(g, x)
+    need(x.rank == 4 and x.dtype == np.float32 and g.opset >= 21)
+    grid = g.bounded(g.input(x.dtype, [x.shape[0], g.size(), g.size(), 2])) * 1.2
+    mode, border = g.pick("linear", "linear", "nearest", "cubic"), g.pick("zeros", "border", "reflection")
+    return g.GridSample(x, grid, mode=mode, padding_mode=border, align_corners=g.pick(0, 1))
+
+
+@step()
+def squeeze_and_excite(g: Grower, x: Tensor) -> Tensor:
+    x = g.floating(image(g, x))
+    channels = fixed(x.shape[1])
+    gate = _convolved(g, g.GlobalAveragePool(x), [channels, channels, *[1] * (x.rank - 2)])
+    excited = x * g.node(g.pick("Sigmoid", "HardSigmoid"), gate)
+    return x + excited if g.chance(0.5) else excited
+
+
+@step(1.5)
+def inception(g: Grower, x: Tensor) -> Tensor:
+    """Independent branches that are joined along the channels, and perhaps shuffled."""
+    x, parts = g.floating(image(g, x)), []
+    count, width = x.rank - 2, g.size()
+    for size in (g.pick(1, 1, 3, 5) for _ in range(g.pick(2, 2, 3))):
+        attributes = {"kernel_shape": [size] * count, "pads": [size // 2] * 2 * count}
+        need(most(*x.shape) * width * size**count <= _MOST_MULTIPLIES)
+        shape = [width, fixed(x.shape[1]), *[size] * count]
+        parts.append(_convolved(g, x, shape, **attributes) if g.chance(0.75) else g.MaxPool(x, **attributes))
+    y = g.Concat(*parts, axis=1)
+    if fixed(y.shape[1]) % 2 or g.chance(0.6):
+        return y
+    return g.reshape(g.swap(g.reshape(y, [y.shape[0], 2, fixed(y.shape[1]) // 2, *y.shape[2:]]), 1, 2), y.shape)
