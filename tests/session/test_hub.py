@@ -103,6 +103,15 @@ def test_data_files_come_from_the_models_commit(hub, monkeypatch):
         assert runner.run(X)["y"].tolist() == [[51, 62]] and not hub.asked
 
 
+def test_data_files_may_lie_in_the_caches_shared_store(hub, tmp_path):
+    address = f"hf://us/net@{OLD}/onnx/split.onnx"
+    Session(address)
+    (blob,) = (link.resolve() for link in tmp_path.glob("hub/*/snapshots/*/onnx/data/bias"))
+    (shared := tmp_path / "hub" / "blobs" / "ab").mkdir(parents=True)
+    blob.symlink_to(blob.rename(shared / "abcd"))
+    assert Session(address, devices=["reference"]).run(X)["y"].tolist() == [[31, 42]]
+
+
 @pytest.mark.parametrize(
     ("address", "message"),
     [

@@ -46,9 +46,9 @@ def part_of(data: memoryview, location: str, offset: int, length: int | None) ->
 
 def external_path(model: Path, location: str, fetch: Callable[[str], object] | None = None) -> Path:
     """The file must lie in the model's folder. Links may also lead to the folder that the model's own link leads to,
-    as they do in a Hugging Face cache."""
+    and in a Hugging Face cache to its stores of content."""
     path = model.absolute().parent / location
-    folders = (model.absolute().parent.resolve(), model.resolve().parent)
+    folders = (model.absolute().parent.resolve(), model.resolve().parent, *_hub_stores(model))
     named_inside = not Path(location).is_absolute() and ".." not in Path(location).parts
     if fetch and named_inside and not path.exists():
         fetch(location)
@@ -57,3 +57,10 @@ def external_path(model: Path, location: str, fetch: Callable[[str], object] | N
     if not path.is_file():
         raise ModelError(f"its data file {str(path)!r} is missing")
     return path
+
+
+def _hub_stores(model: Path) -> list[Path]:
+    """A file of CACHE/models--OWNER--NAME/snapshots is a link into the repository's `blobs`, or on into the cache's."""
+    folders = model.absolute().parent.resolve().parents
+    repositories = [folder.parent for folder in folders if folder.name == "snapshots" and "--" in folder.parent.name]
+    return [owner / "blobs" for repository in repositories for owner in (repository, repository.parent)]
