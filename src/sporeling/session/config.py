@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sporeling.errors import InputError
 from sporeling.session.config_file import Entries, Entry, entries_of_dict, entries_of_file, unquoted
+from sporeling.session.lite_names import by_own_names
 from sporeling.session.precision import Precision, meant_by
 
 if TYPE_CHECKING:
@@ -36,7 +37,6 @@ _WITHOUT_EFFECT = {  # by a pattern for "section key"
     "build_session obf_ratio": "Sporeling cannot run obfuscated models",
     r"(lite_)?inner_\w+ .*": "it is internal to MindSpore Lite; sessions of one model share their weights anyway",
 }
-_COMMENT = re.compile(r"\s(#|;\s|//).*|#.*")
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -47,6 +47,16 @@ class Pool(NamedTuple):
     most_threads: int | None  # of one run
     kept_threads: int  # those that an idle worker does not lend
     entries: tuple[Entry, ...]
+
+    def most_of(self, own: int, available: int) -> int:
+        """The threads of one run, for a worker that has `own`, and could have as many as are `available`."""
+        if not self.is_shared:
+            return own
+        if available <= own:
+            self.entries[0].ignore("this runner has no cores to lend")
+        if self.most_threads is not None and self.most_threads < own:
+            self.entries[1].ignore(f"each worker has {own} threads of its own")
+        return min(available, self.most_threads or available)
 
 
 class Config(NamedTuple):
@@ -78,9 +88,8 @@ class Config(NamedTuple):
             return
         if self.shapes:
             entry, shapes = self.shapes
-            names = [port.name for port in session.inputs]
             try:
-                session.resize({meant_by(name, names) or name: shape for name, shape in shapes.items()})
+                session.resize(by_own_names(session, shapes))
             except InputError as error:
                 raise InputError(entry.remark(f"does not fit: {error}")) from None
         if self.weights and not session._planner.outline.files:
@@ -111,7 +120,7 @@ def load_config(
         tuple(_precisions(entries)),
         _weights(entries),
         _take(entries, "common_context", "model_cache_dir", _cache_folder),
-        _take(entries, "gpu_context", "input_shape", lambda text: named_shapes(_bare(text))),
+        _take(entries, "gpu_context", "input_shape", _shapes),
         _pool(entries),
     )
     for entry in entries.values():
@@ -138,15 +147,15 @@ def whole_numbers(text: str) -> Shape:
 
 def at_least(least: int) -> Callable[[str], int]:
     def read(text: str) -> int:
-        if not re.fullmatch("[-+]?[0-9]{1,9}", _bare(text)) or int(_bare(text)) < least:
+        if not re.fullmatch("[-+]?[0-9]{1,9}", text) or int(text) < least:
             raise ValueError(f"expected a whole number of at least {least}, got {text!r}")
-        return int(_bare(text))
+        return int(text)
 
     return read
 
 
 def truth(text: str) -> bool:
-    if (word := _bare(text).lower()) not in _TRUTHS:
+    if (word := text.lower()) not in _TRUTHS:
         raise ValueError(f"expected true or false, got {text!r}")
     return _TRUTHS[word]
 
@@ -161,19 +170,26 @@ def _take(entries: Entries, section: str, key: str, read: Callable[[str], T]) ->
         return None
 
 
-def _bare(text: str) -> str:
-    """Of a value that cannot hold a comment's mark."""
-    return unquoted(_COMMENT.sub("", text).strip().rstrip(";"))
+def _bare(read: Callable[[str], T]) -> Callable[[str], T]:
+    """For a word or a number, in which a comment's mark can mean nothing else."""
+    return lambda text: read(unquoted(re.sub(r"(#|;|//).*", "", text)).strip())
 
 
 def _precisions(entries: Entries) -> Iterator[tuple[Entry, str]]:
     def read(text: str) -> str:
-        if not (found := re.fullmatch(r"data_type\s*:\s*float(16|32)", _bare(text), re.IGNORECASE)):
+        if not (found := re.fullmatch(r"data_type\s*:\s*float(16|32)", text, re.IGNORECASE)):
             raise ValueError(f"expected data_type:float16 or data_type:float32, got {text!r}")
         return f"fp{found[1]}"
 
     keys = [key for section, key in entries if section == "execution_plan"]
-    return filter(None, [_take(entries, "execution_plan", key, read) for key in keys])
+    return filter(None, [_take(entries, "execution_plan", key, _bare(read)) for key in keys])
+
+
+def _shapes(text: str) -> dict[str, Shape]:
+    """A semicolon parts two inputs here, and starts no comment."""
+    if not (shapes := named_shapes(unquoted(re.sub(r"\s#.*", "", text)))):
+        raise ValueError("it names no input")
+    return shapes
 
 
 def _path(text: str) -> str:
@@ -195,6 +211,8 @@ def _cache_folder(text: str) -> str:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
         raise ValueError(f"cannot make the folder {folder!r}: {error.strerror}") from None
+    if not os.access(folder, os.W_OK) and not os.path.isdir(os.path.join(folder, "plans")):
+        raise ValueError(f"the folder {folder!r} cannot be written")
     return folder
 
 
@@ -213,11 +231,12 @@ def _weights(entries: Entries) -> tuple[Entry, str] | None:
 
 def _pool(entries: Entries) -> Pool | None:
     switch_key, most_key, kept_key = _KEYS[_POOL]
-    if not (switch := _take(entries, _POOL, switch_key, truth)):
+    if not (switch := _take(entries, _POOL, switch_key, _bare(truth))):
         return None
     if not switch[1]:
         return Pool(False, None, 0, switch[:1])
-    most, kept = _take(entries, _POOL, most_key, at_least(1)), _take(entries, _POOL, kept_key, at_least(0))
+    most = _take(entries, _POOL, most_key, _bare(at_least(1)))
+    kept = _take(entries, _POOL, kept_key, _bare(at_least(0)))
     taken = tuple(pair[0] for pair in (switch, most, kept) if pair)
     return Pool(True, most[1] if most else None, kept[1] if kept else 0, taken)
 

@@ -58,7 +58,7 @@ def entries_of_file(path: str | os.PathLike[str]) -> Entries:
     section, refusal = "", "it stands before any [section]"
     for number, line in enumerate(map(str.strip, read_lines(label, _LARGEST_FILE)), 1):
         place = f"{label}, line {number}"
-        if not line or line.startswith(("#", ";", "//")):
+        if not line or line.startswith(("#", ";", "// ")):
             continue
         key, equals, value = line.partition("=")
         if heading := _SECTION.fullmatch(line):

@@ -73,9 +73,9 @@ def _random(dtype: Any, shape: Any, random: np.random.Generator) -> Array:
         raise InputError(f"cannot make an input of shape {list(shape)}: {error}") from None
 
 
-def read_expected(path: str, outputs: Sequence[Port]) -> dict[str, Expected]:
+def read_expected(path: str, outputs: Sequence[Port], aliases: Sequence[str]) -> dict[str, Expected]:
     """For each output a line `name rank d0 d1 ...`, and then its values, on any number of lines."""
-    ports = {port.name: port for port in outputs}
+    ports = dict(zip(aliases, outputs)) | {port.name: port for port in outputs}
     lines = ((f"{path}, line {number}", line) for number, line in enumerate(read_lines(path), 1))
     expected: dict[str, Expected] = {}
     for place, line in lines:
@@ -89,7 +89,7 @@ def read_expected(path: str, outputs: Sequence[Port]) -> dict[str, Expected]:
         if name in expected:
             warn(f"{place}: {name!r} has no effect: it was given before ({expected[name].place}), and that counts")
         expected.setdefault(name, Expected(values.reshape(shape), place))
-    if missing := [name for name in ports if name not in expected]:
+    if missing := [port.name for port in outputs if port.name not in expected]:
         raise InputError(f"{path}: the file lacks the model's output {missing[0]!r}")
     return expected
 
@@ -105,10 +105,10 @@ def _heading(line: str, ports: Mapping[str, Port], place: str) -> tuple[str, tup
             words = line[gap.end() :].split()
             sizes = [int(word) for word in words if re.fullmatch("[0-9]{1,15}", word)]
             if len(sizes) == len(words) and sizes[:1] == [len(sizes) - 1] and all(sizes[1:]) and len(sizes) <= 64:
-                return name, tuple(sizes[1:])
+                return ports[name].name, tuple(sizes[1:])
     raise InputError(
         f"{place}: expected an output's name, its rank and as many sizes above 0, got {line[:80]!r}; "
-        f"the outputs are {list(ports)}"
+        f"the outputs are {list(dict.fromkeys(port.name for port in ports.values()))}"
     )
 
 

@@ -16,11 +16,12 @@ from sporeling.cli.mslite.accuracy import check_accuracy, first_values
 from sporeling.cli.mslite.data import Array, load_inputs, read_expected
 from sporeling.cli.mslite.flags import BIND_MODES, Flags, context_of
 from sporeling.cli.terminal import printable, showing_progress
-from sporeling.compat.mindspore_lite._options import session_options
+from sporeling.compat.mindspore_lite._options import session_options, warn_of_fallback
 from sporeling.errors import InputError
 from sporeling.runtime.program import Step, Timing
 from sporeling.session import Session
 from sporeling.session.config_file import warn
+from sporeling.session.lite_names import by_own_names, lite_ports
 
 _MOST_CALLERS = 200
 _INPUT_VALUES = 20  # that are printed
@@ -34,7 +35,7 @@ def run_benchmark(flags: Flags) -> None:
         engine = _load(flags)
     load_ms = 1e3 * (perf_counter() - began)
     with engine:
-        inputs = load_inputs(engine.inputs, flags.inDataFile)
+        inputs = load_inputs(lite_ports(_session_of(engine))[0], flags.inDataFile)
         if flags.enableParallelPredict:
             _predict_in_parallel(engine, inputs, flags, load_ms)
             return
@@ -96,21 +97,25 @@ def _load(flags: Flags) -> Any:
     names = [port.name for port in engine.inputs]
     if not flags.inputShape and len(flags.inputShapes) not in (0, len(names)):
         raise InputError(f"--inputShapes has {len(flags.inputShapes)} shapes, and the model takes {names}")
-    if shapes := flags.inputShape or dict(zip(names, flags.inputShapes)):
+    if shapes := by_own_names(_session_of(engine), flags.inputShape) or flags.inputShapes:
         engine.resize(shapes)
-    steps = getattr(engine, "_session", engine).plan.steps
-    if flags.device in ("GPU", "NPU") and steps and all(step.device in ("cpu", "reference") for step in steps):
-        warn(f"--device={flags.device} has no effect, and the CPU runs the model: {steps[0].reason}")
+    if flags.device != "Auto":
+        warn_of_fallback(_session_of(engine), options["devices"])
     return engine
+
+
+def _session_of(engine: Any) -> Session:
+    return engine if isinstance(engine, Session) else engine._session
 
 
 def _judge(engine: Any, inputs: list[Array], flags: Flags) -> Callable[[dict[str, Any]], None]:
     for index, array in enumerate(inputs):
         print(f"InData {index}: {first_values(array, _INPUT_VALUES)}")
-    expected = read_expected(flags.benchmarkDataFile, engine.outputs)
+    ports = lite_ports(_session_of(engine))[1]
+    expected = read_expected(flags.benchmarkDataFile, ports, [port.name for port in engine.outputs])
     if inputs and not flags.inDataFile:
         warn("without --inDataFile the inputs are random, so the outputs are unlikely to be the expected ones")
-    return lambda outputs: check_accuracy(outputs, expected, flags)
+    return lambda outputs: check_accuracy({port.name: x for port, x in zip(ports, outputs.values())}, expected, flags)
 
 
 def _time(session: Session, inputs: list[Array], flags: Flags) -> None:

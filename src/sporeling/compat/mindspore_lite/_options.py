@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import os
+import sys
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from sporeling.compat.mindspore_lite.context import Context
-from sporeling.runtime.host import usable_cores
+from sporeling.runtime.host import allowed_cores, usable_cores
 
 if TYPE_CHECKING:
+    from sporeling.session import Session
     from sporeling.session.config import Config
 
 _CLUSTERS = {1: "big", 2: "middle"}
@@ -29,13 +30,12 @@ def session_options(
     devices = list(dict.fromkeys([*(gpu if name == "gpu" else name for name in targets if name != "ascend"), "cpu"]))
     wants_fp16 = (cpu if devices[0] == "cpu" else context.gpu).precision_mode == "preferred_fp16"
     options: dict[str, Any] = {
-        "threads": min(cpu.thread_num, max(usable_cores(), os.cpu_count() or 1)) or None,
+        "threads": min(cpu.thread_num, usable_cores()) or None,
         "devices": devices,
         "precision": "fp16" if wants_fp16 else "fp32",
         "parallel_branches": True if cpu.inter_op_parallel_num > 1 or context._enable_parallel else None,
+        "cores": _usable(cpu.thread_affinity_core_list) or _CLUSTERS.get(cpu.thread_affinity_mode),
     }
-    if cores := _usable(cpu.thread_affinity_core_list) or _CLUSTERS.get(cpu.thread_affinity_mode):
-        options["cores"] = cores
     if path or overrides:
         from sporeling.session.config import load_config
 
@@ -45,17 +45,27 @@ def session_options(
 
 def runner_options(context: Context) -> dict[str, Any]:
     parallel = context.parallel
-    if len(set(parallel.device_ids) - {context.gpu.device_id}):
+    if set(parallel.device_ids) - {context.gpu.device_id}:
         warnings.warn("parallel.device_ids has no effect: all workers use the context's devices", stacklevel=3)
     options = session_options(context, parallel.config_path, parallel._sections, "config_info")
     return options | {"workers": parallel.workers_num or None}
 
 
+def warn_of_fallback(session: Session, devices: list[str]) -> None:
+    """If the first of `devices` got none of the model."""
+    steps = () if devices[0] == "cpu" else session.plan.steps
+    if steps and all(step.device in ("cpu", "reference") for step in steps):
+        kind = "NPU" if devices[0].endswith("NPU") else "GPU"
+        warnings.warn(f"the CPU runs the model, not the {kind}: {steps[0].reason}", stacklevel=3)
+
+
 def _usable(cores: list[int]) -> list[int]:
     """MindSpore Lite runs on when it cannot bind a thread."""
-    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    usable = set() if sys.platform == "darwin" else allowed_cores()
     if absent := sorted(set(cores) - usable):
-        warnings.warn(f"no thread is bound to the cores {absent}: this process may use {sorted(usable)}", stacklevel=4)
+        warnings.warn(
+            f"no thread is bound to the cores {absent}: threads can be bound to {sorted(usable)}", stacklevel=4
+        )
     return [core for core in dict.fromkeys(cores) if core in usable]
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from sporeling.compat.mindspore_lite._checks import list_of, of_type
 from sporeling.compat.mindspore_lite.tensor import Array, Format, Tensor, blank, shape_of
 from sporeling.runtime.signature import Port
+from sporeling.session import Session
+from sporeling.session.lite_names import lite_ports
 
 
 class WithPorts:
@@ -22,6 +24,7 @@ class WithPorts:
         self._input_shapes: list[list[int]] = []  # shared with the tensors that were handed out
         self._output_shapes: list[list[int]] = []
         self._formats = Format.NCHW, Format.DEFAULT  # what release 2.0 reports, whatever the layout
+        self._homes: list[Tensor] = []
         # Before that release, every call gave the model's own tensors.
         self._own: tuple[list[Tensor], list[Tensor]] | None = None
 
@@ -31,7 +34,10 @@ class WithPorts:
     def get_inputs(self) -> list[Tensor]:
         if self._own:
             return list(self._own[0])
-        return [blank(port, shape, self._formats[0]) for port, shape in zip(self._inputs, self._input_shapes)]
+        tensors = [blank(port, shape, self._formats[0]) for port, shape in zip(self._inputs, self._input_shapes)]
+        for tensor, home in zip(tensors, self._homes):
+            tensor._home = home
+        return tensors
 
     def get_outputs(self) -> Sequence[Tensor]:
         """They describe the outputs, and `predict` can fill them."""
@@ -45,7 +51,8 @@ class WithPorts:
     def get_output_by_tensor_name(self, tensor_name: str) -> Tensor:
         return _named(tensor_name, self.get_outputs(), "output")
 
-    def _take_ports(self, inputs: list[Port], outputs: list[Port]) -> None:
+    def _take_ports(self, session: Session) -> None:
+        inputs, outputs = lite_ports(session)
         if not self._outputs:
             self._input_shapes, self._output_shapes = [[] for _ in inputs], [[] for _ in outputs]
         self._inputs, self._outputs = inputs, outputs
@@ -58,20 +65,21 @@ class WithPorts:
         if len(inputs) != len(self._inputs):
             raise RuntimeError(f"{action} failed! The model has {len(self._inputs)} inputs, and got {len(inputs)}.")
 
-    def _checked_outputs(self, outputs: Any) -> list[Tensor]:
-        tensors = [] if outputs is None else list_of("outputs", outputs, Tensor)
-        if tensors and len(tensors) != len(self._outputs):
-            raise RuntimeError(f"predict failed! The model has {len(self._outputs)} outputs, and got {len(tensors)}.")
-        return tensors
+    def _check_outputs(self, outputs: Any) -> None:
+        if outputs is not None and len(list_of("outputs", outputs, Tensor)) not in (0, len(self._outputs)):
+            raise RuntimeError(f"predict failed! The model has {len(self._outputs)} outputs, and got {len(outputs)}.")
 
     def _deliver(self, results: Mapping[str, Any], outputs: Any) -> list[Tensor]:
         """An empty list of `outputs` receives the new tensors."""
-        arrays = [_as_array(name, result) for name, result in results.items()]
-        tensors = list(outputs or (blank(port, [], self._formats[1]) for port in self._outputs))
+        arrays = list(map(_as_array, results, results.values()))
+        if outputs:
+            for tensor, array in zip(outputs, arrays):
+                tensor._check_room_for(array)
+            return list(map(Tensor._fill, outputs, (port.name for port in self._outputs), arrays))
+        tensors = [blank(port, [], self._formats[1]) for port in self._outputs]
         for tensor, array in zip(tensors, arrays):
-            tensor._check_room_for(array)
-        tensors = list(map(Tensor._fill, tensors, results, arrays))
-        if outputs == []:
+            tensor._hold(array)
+        if isinstance(outputs, list):
             outputs.extend(tensors)
         return tensors
 

@@ -14,10 +14,13 @@ import numpy as np
 
 import sporeling
 from sporeling.compat.mindspore_lite._checks import Failing, list_of, of_type, sections
-from sporeling.compat.mindspore_lite._options import runner_options, session_options
+from sporeling.compat.mindspore_lite._options import runner_options, session_options, warn_of_fallback
 from sporeling.compat.mindspore_lite._ports import WithPorts
 from sporeling.compat.mindspore_lite.context import Context, RunnerConfig
 from sporeling.compat.mindspore_lite.tensor import Array, Format, Tensor, blank
+from sporeling.errors import InputError
+from sporeling.runtime.arena import Arena
+from sporeling.runtime.signature import Port
 from sporeling.session import Session
 
 if TYPE_CHECKING:
@@ -25,11 +28,11 @@ if TYPE_CHECKING:
 
 Sections = dict[str, dict[str, str]]
 
-_BUILD, _PREDICT = Failing("build_from_file"), Failing("predict")
+_BUILD, _BUILD_FROM_BUFFER, _PREDICT = Failing("build_from_file"), Failing("build_from_buffer"), Failing("predict")
 _INFO_KEYS = ("user_info", "input_shape", "dynamic_dims")
 _MOST_OTHER_SHAPES = 8
 
-_arenas: dict[str, Any] = {}  # by the real path of each model that a group was given by name
+_arenas: dict[str, Arena] = {}  # by the real path of each model that a group was given by name
 
 
 class ModelType(Enum):
@@ -50,7 +53,7 @@ class Model(WithPorts):
 
     def __init__(self) -> None:
         super().__init__()
-        self._arena: Any = None
+        self._arena: Arena | None = None
 
     def build_from_file(
         self,
@@ -87,7 +90,7 @@ class Model(WithPorts):
         if of_type("weight_bytes", weight_bytes, bytes, type(None)) and model_bytes:
             from sporeling.compat.mindspore_lite._buffers import folder_with_weights
 
-            with _BUILD:
+            with _BUILD_FROM_BUFFER:
                 folder = folder_with_weights(model_bytes, weight_bytes or b"")
             weakref.finalize(self, folder.cleanup)
             overrides["model_file"] = {"mindir_path": folder.name}
@@ -96,7 +99,7 @@ class Model(WithPorts):
     def predict(self, inputs: Sequence[Tensor | Array], outputs: Sequence[Tensor] | None = None) -> list[Tensor]:
         """Tensors that are given as `outputs` are filled."""
         self._check_count("predict", list_of("inputs", inputs, Tensor, np.ndarray))
-        self._checked_outputs(outputs)
+        self._check_outputs(outputs)
         arrays = list(map(self._argument, self._inputs, self._input_shapes, inputs))
         with _PREDICT:
             return self._deliver(self._session.run(arrays), outputs)
@@ -112,8 +115,8 @@ class Model(WithPorts):
             raise RuntimeError(f"resize failed! Every size must be at least 1, got {shapes}.")
         if shapes != self._input_shapes:
             with Failing("resize"):
-                self._session.resize({port.name: tuple(shape) for port, shape in zip(self._inputs, shapes)})
-            self._take_ports(self._session.inputs, self._session.outputs)
+                self._session.resize(shapes)
+            self._take_ports(self._session)
         for tensor, shape in [*zip(inputs, shapes), *zip(self._own[0] if self._own else (), shapes)]:
             if tensor._shape != shape:
                 tensor.shape = shape
@@ -128,7 +131,7 @@ class Model(WithPorts):
             raise RuntimeError("update_weights failed! It needs tensors, each with the name of a different weight.")
         with Failing("update_weights"):
             self._session.update_weights(arrays)
-        self._take_ports(self._session.inputs, self._session.outputs)
+        self._take_ports(self._session)
 
     def get_model_info(self, key: str) -> str:
         """Empty if the file does not say."""
@@ -143,28 +146,27 @@ class Model(WithPorts):
         context = of_type("context", context, Context, type(None)) or Context()
         of_type("config_path", config_path, str)
         overrides = sections("config_dict", config_dict or {})
-        if self._outputs:
-            raise RuntimeError("build_from_file failed! The model is built already; make another Model.")
-        if model_type is not None and not context._is_old:
-            _check_model_type(model, model_type)
-        with _BUILD:
+        with _BUILD if is_path else _BUILD_FROM_BUFFER:
+            if self._outputs:
+                raise InputError("The model is built already; make another Model.")
+            if model_type is not None and not context._is_old:
+                _check_model_type(model, model_type)
             options = session_options(context, config_path, overrides, "config_dict")
-            if arena := self._arena or (_arenas and is_path and _arenas.get(os.fsdecode(os.path.realpath(model)))):
-                options["arena"] = arena
-            self._session = Session(model, **options)
-        self._take_ports(self._session.inputs, self._session.outputs)
+            arena = self._arena or (_arenas.get(os.path.realpath(model)) if isinstance(model, str) else None)
+            self._session = Session(model, arena=arena, **options)
+            warn_of_fallback(self._session, options["devices"])
+        self._take_ports(self._session)
+        self._homes = self.get_inputs()
         if context._is_old:
             self._formats = Format.NHWC, Format.NHWC
             self._own = self.get_inputs(), list(self.get_outputs())
 
     @staticmethod
-    def _argument(port: Any, shape: list[int], given: Tensor | Array) -> Array:
+    def _argument(port: Port, shape: list[int], given: Tensor | Array) -> Array:
         if not isinstance(given, Tensor):
-            if -1 in shape:
-                return given
             (tensor := blank(port, shape, Format.DEFAULT)).set_data_from_numpy(given)
             return tensor._array()
-        if given._shape != shape and -1 not in shape:
+        if given._shape != shape:
             raise RuntimeError(
                 f"predict failed! Input {port.name!r} has the shape {shape}, and got {given._shape}; resize the model."
             )
@@ -185,10 +187,11 @@ class ModelParallelRunner(WithPorts):
         with _BUILD:
             options = runner_options(context)
             self._runner = sporeling.Runner(model_path, **options)
+            warn_of_fallback(self._runner._session, options["devices"])
         del options["workers"]
         self._resized = lru_cache(_MOST_OTHER_SHAPES)(partial(_resized_session, os.path.abspath(model_path), options))
         self._formats = Format.NCHW, Format.NCHW
-        self._take_ports(self._runner.inputs, self._runner.outputs)
+        self._take_ports(self._runner._session)
         self.model_path_ = model_path
 
     def init(self, model_path: str, runner_config: RunnerConfig | None = None) -> None:
@@ -201,7 +204,7 @@ class ModelParallelRunner(WithPorts):
 
     def predict(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor] | None = None) -> list[Tensor]:
         self._check_count("predict", list_of("inputs", inputs, Tensor))
-        self._checked_outputs(outputs)
+        self._check_outputs(outputs)
         arrays = [tensor._array() for tensor in inputs]
         shapes = tuple(array.shape for array in arrays)
         with _PREDICT:
@@ -215,7 +218,7 @@ class ModelGroup:
     def __init__(self, flags: ModelGroupFlag = ModelGroupFlag.SHARE_WORKSPACE) -> None:
         if not isinstance(flags, ModelGroupFlag):
             raise RuntimeError(f"flags must be a ModelGroupFlag, got {flags!r}")
-        self._arena = None if flags is ModelGroupFlag.SHARE_WEIGHT else sporeling.Arena()
+        self._arena = None if flags is ModelGroupFlag.SHARE_WEIGHT else Arena()
         self._paths: list[str] = []
 
     def add_model(self, models: Sequence[str] | Sequence[Model]) -> None:
@@ -287,10 +290,10 @@ def _check_model_type(model: str | bytes, model_type: ModelType) -> None:
         return  # the session will say why
     found = ModelType.MINDIR_LITE if model[4:8] == b"MSL2" else ModelType.MINDIR if model[:1] == b"\n" else model_type
     if found is not model_type:
-        raise RuntimeError(f"build_from_file failed! The model is of {found}, not {model_type}.")
+        raise InputError(f"The model is of {found}, not {model_type}.")
 
 
-def _takes(port: Any, shape: tuple[int, ...]) -> bool:
+def _takes(port: Port, shape: tuple[int, ...]) -> bool:
     if port.shape is None:
         return True
     return len(shape) == len(port.shape) and all(isinstance(b, str) or a == b for a, b in zip(shape, port.shape))
@@ -300,5 +303,5 @@ def _resized_session(path: str, options: dict[str, Any], shapes: tuple[tuple[int
     """For shapes other than those that the file fixes. Resizing the runner would make the other callers wait."""
     config = options.get("config")
     session = Session(path, **options | ({"config": config.again()} if config else {}))
-    session.resize({port.name: shape for port, shape in zip(session.inputs, shapes)})
+    session.resize(shapes)
     return session

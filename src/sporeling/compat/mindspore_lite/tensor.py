@@ -56,7 +56,11 @@ class Format(Enum):
     NC8HW8 = 19
 
 
-_NUMPY = {kind: np.dtype(kind.name.lower()) for kind in DataType if kind not in (DataType.UNKNOWN, DataType.INVALID)}
+_NUMPY: dict[DataType, Any] = {
+    kind: np.dtype(kind.name.lower())
+    for kind in DataType
+    if DataType.UNKNOWN.value < kind.value < DataType.INVALID.value
+}
 _KINDS: dict[Any, DataType] = {dtype: kind for kind, dtype in _NUMPY.items()}
 
 
@@ -130,6 +134,7 @@ class Tensor(TensorMeta):
         self._name, self._format, self._device = "", Format.NCHW, device or "None"
         self._dtype, self._shape = DataType.FLOAT32, []
         self._data: Array | None = None
+        self._home: Tensor | None = None  # the model's input, whose memory it uses until it is given data
         self._is_placeholder = tensor is None  # as an output, it takes whatever type and shape the result has
         if tensor is not None:
             is_tensor = isinstance(of_type("tensor", tensor, Tensor, np.ndarray), Tensor)
@@ -202,8 +207,13 @@ class Tensor(TensorMeta):
 
     def _array(self) -> Array:
         """Zeros, if it was given no data."""
+        data = self._data
+        if data is not None and list(data.shape) == self._shape and _KINDS.get(data.dtype) is self._dtype:
+            return data.view()
         if min(self._shape, default=0) < 0 or (self._data is None and self._dtype not in _NUMPY):
             raise RuntimeError(f"tensor {self._name!r} is {self._describe()}, so it has no data yet")
+        if self._data is None and self._home and (self._home._shape, self._home._dtype) == (self._shape, self._dtype):
+            return self._home.get_data_to_numpy()
         if self._data is None:
             self._data = np.zeros(self._shape, _NUMPY[self._dtype])
         elif not self._fits(self._data):

@@ -52,12 +52,14 @@ def read(source: Source, options: ReadOptions) -> Model:
     if model.integers("little_endian") == [0]:
         raise UnsupportedError("this MindIR file was written on a big-endian machine")
     stored, weights = Constants(source), StoredWeights(options.weights)
-    program = _Layout(model, stored, weights).program
+    layout = _Layout(model, stored, weights)
+    program = layout.program
     facts = {"format": "mindir", "metadata": _metadata(model, stored), "files": stored.external.paths}
     named = ((step.kind, step.name) for function in program.functions for step in function.steps)
     counts = count_operators(named, set(operator_names()), program.inputs, program.outputs, **facts)
     resolve_in_place(program)
-    return translate(program, options, operators=counts, weights=weights, **facts)
+    header = {"lite_names": layout.lite_names}
+    return translate(program, options, operators=counts, weights=weights, header=header, **facts)
 
 
 def _metadata(model: Message, stored: Constants) -> dict[str, str]:
@@ -82,6 +84,8 @@ class _Layout:
         self.constants: dict[Hashable, Any] = {function.name: function for function in functions}
         self.names: dict[Hashable, str] = {}
         self.levels: dict[Hashable, Levels] = {}
+        self.lite_names: tuple[list[str], list[str]] = [], []  # of inputs and outputs, as MindSpore Lite has them
+        self.tensor_names: dict[Hashable, list[str]] = {}  # of each node's results; only the converter gives any
         self.primitives = {
             primitive.text("name"): (primitive.text("op_type"), stored.attributes(primitive))
             for primitive in model.messages("primitives", PRIMITIVE)
@@ -138,6 +142,7 @@ class _Layout:
         inputs = tuple(self._real(kind, attributes, inputs, position) for position in range(len(inputs)))
         described = list(filter(describes_result, node.messages("attribute", ATTRIBUTE)))
         dtypes = tuple(DTYPES.get(tensor.integer("data_type")) for part in described for tensor in tensors_in(part))
+        self.tensor_names[output] = [tensor.text("name") for part in described for tensor in tensors_in(part)]
         operator = None if kind in CONTROL else self.table.get(kind)
         is_one_tensor = (
             len(dtypes) == 1 and not described[0].has("values") and "[" not in described[0].text("ref_attr_name")
@@ -173,6 +178,7 @@ class _Layout:
         if len(tensors) != 1:
             raise UnsupportedError(f"input {name!r} is not a tensor")
         shape = tuple(tensors[0].integers("dims")) if info.has("tensor") else ()
+        self.lite_names[0].append(tensors[0].text("name") or name)
         return Port(name, DTYPES.get(tensors[0].integer("data_type")), None if _UNKNOWN_RANK in shape else shape)
 
     def _outputs(self, info: Message, entry: Function) -> list[Port]:
@@ -185,10 +191,22 @@ class _Layout:
             if len(sources) > 1 or step is None or not step.inputs or step.kind not in ("Depend", "MakeTuple"):
                 break
             sources = list(step.inputs[: 1 if step.kind == "Depend" else None])
+        self.lite_names[1].extend(self._lite_name(source, makers) for source in sources)
         names = [re.sub(r":\d+$", "", _short(str(source), entry)) for source in sources]
         if dtypes and len(dtypes) != len(names):
             names = [""] * len(dtypes)
         return [Port(name, dtype, None) for name, dtype in zip(names, dtypes or [None] * len(names))]
+
+    def _lite_name(self, source: Hashable, makers: Mapping[Hashable, Step]) -> str:
+        """That of the tensor, or else of the node that gives it."""
+        step, place = makers.get(source), None
+        if step is not None and step.kind == "TupleGetItem" and len(step.inputs) == 2:
+            whole, index = step.inputs
+            step, place = makers.get(whole), self.constants.get(index)
+        if step is None or not isinstance(place, int | None):
+            return ""
+        given = self.tensor_names[step.outputs[0]][place or 0 :]
+        return "".join(given[:1]) or (step.name if place is None else f"{step.name}_{place}")
 
 
 def _described(info: Message) -> list[Message]:

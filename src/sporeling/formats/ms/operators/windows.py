@@ -59,11 +59,13 @@ def convolution(
     pad_mode: PadMode = "PAD",
     pad_list: Ints = (),
     group: int = 1,
+    in_channel: int = 0,
     activation_type: ActivationType | None = None,
 ) -> Value:
     windows = windows_of(x, fixed(weight.shape[1:-1]), stride, dilation, pad_mode, pad_list)
     channels, share = x.shape[-1], weight.shape[-1]
-    if isinstance(channels, int) and isinstance(share, int) and group <= 1:  # depthwise files may leave it unset
+    is_unset = group < 1 or (group == 1 and in_channel > 1)  # as depthwise files may leave it
+    if isinstance(channels, int) and isinstance(share, int) and is_unset:
         group = channels if share == 1 and weight.shape[0] % max(channels, 1) == 0 else 1
     return finish(b, b.apply(Conv(windows, group), *promoted(b, x, weight)), bias, activation_type)
 
