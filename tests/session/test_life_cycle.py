@@ -6,10 +6,12 @@ import pickle
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from benchmarks.stress import stress
 from sporeling import Arena, ModelError, RunError, Session
 from sporeling.runtime import native_layout as layout
 from sporeling.session import pickling
@@ -17,6 +19,7 @@ from tests.session.models import AFFINE, COUNT, model
 
 X, Y = np.float32([[1, 0, 2]]), [[21, 34]]
 PATIENCE = 120  # seconds
+COUNTER = Path(__file__).parents[1] / "ms/exported/2.10-counter"
 
 
 def powers(size):
@@ -144,3 +147,27 @@ def test_a_large_file_is_only_named_and_must_not_change(tmp_path, monkeypatch):
     path.write_bytes(powers(2))
     with pytest.raises(ModelError, match=r"m\.onnx: the model has changed since"):
         pickle.loads(stored)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+def test_threads_that_run_resize_update_and_fork_get_right_answers():
+    done = stress(threads=3, seconds=0.5)
+    assert min(done[action] for action in ("resizes", "updates", "forks")) >= 3
+
+
+def test_memory_for_a_huge_input_is_given_back_after_a_small_one():
+    session = Session(model("m (float[n, m] x) => (float y) { s = Softmax(x)  y = ReduceSum<keepdims = 0>(s) }"))
+    blocks = []
+    for rows in (5000, 4000, 10):
+        np.testing.assert_allclose(session.run([np.ones((rows, 1024), "f4")])["y"], rows, rtol=1e-3)
+        blocks.append(next(iter(session._gate.idle[0].scratch.values())).words[layout.BLOCK_COUNT])
+    assert blocks[0] == blocks[1] > blocks[2] == 0
+
+
+def test_variables_pass_through_a_pickle():
+    session = Session(COUNTER / "model.mindir")
+    feeds = [np.ones(port.shape, port.dtype) for port in session.inputs]
+    first = session.run(feeds)
+    second = pickle.loads(pickle.dumps(session)).run(feeds)
+    np.testing.assert_equal(second, session.run(feeds))
+    assert not np.array_equal(*(next(iter(results.values())) for results in (first, second)))

@@ -51,6 +51,7 @@ class NativeProgram:
         self._outputs = [(dtype_named(dtype), shape) for dtype, shape in about["outputs"]]
         self._boxed_outputs = [place for place, (_, shape) in enumerate(self._outputs) if shape is None]
         self._shapes_vary = any(shape is not None and None in shape for _, shape in self._outputs)
+        self._sizes_vary = about["sizes_vary"]
         self._is_plain = not (self._boxed_inputs or self._boxed_outputs or about["has_control"])
         self.steps = tuple(Step(name, tuple(ops), *rest) for name, ops, *rest in about["steps"])
 
@@ -68,6 +69,8 @@ class NativeProgram:
         enter = self._enter if context.cores is None else partial(context.cores.call, self._enter)
         if enter(state.pointer, (*arguments, *results)):
             raise self._failure(state, context)
+        if self._sizes_vary:
+            state.trim()
         return results
 
     def run_into(self, arguments: Sequence[Any], context: Context, out: Mapping[int, HostArray]) -> list[Any]:
@@ -169,6 +172,7 @@ class NativeProgram:
             raise
         if state.words[layout.BLOCK_COUNT] > _MOST_IDLE_BLOCKS:
             state.clear()
+        state.trim()
         return results
 
     def _room(self, state: State, out: Mapping[int, HostArray]) -> list[Any]:
