@@ -148,6 +148,12 @@ def startup_table(rows: list[Row]) -> str:
     return "\n".join([markdown(header, lines), "", *remarks]).strip()
 
 
+def updates_table(rows: list[Row]) -> str:
+    header = ["model", "cold start, s", "first update, s", "later updates, s", "of the largest weight, s"]
+    keys = ("cold", "first", "later", "largest")
+    return markdown(header, ([row["model"], *(_figure(row[key]) for key in keys)] for row in rows))
+
+
 def devices_table(rows: list[Row]) -> str:
     header = ["model", "device", "threads", "operators taken", "on the device, ms", "runtime alone, ms", "ratio"]
     lines = []
@@ -190,4 +196,5 @@ TABLES = {
     "race": race_table,
     "devices": devices_table,
     "startup": startup_table,
+    "updates": updates_table,
 }

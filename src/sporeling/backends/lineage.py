@@ -29,8 +29,9 @@ class _Untraceable(Exception):
 class Lineage:
     """`stored` are the weights that are as the file has them. `earlier` has an image for each native stage, or none."""
 
-    def __init__(self, stored: Mapping[str, Array], earlier: Iterable[Image] = ()) -> None:
+    def __init__(self, stored: Mapping[str, Array], earlier: Iterable[Image], *, is_updated: bool) -> None:
         self.earlier = iter(earlier)
+        self.is_updated = is_updated  # then nothing of the program may go into the cache
         self.images: list[Image] = []  # of the new program, once it is built
         self._stored = dict(stored)  # alive, so that no other array can come to lie at their addresses
         self._spans = sorted((*byte_bounds(x), name) for name, x in stored.items() if x.flags.c_contiguous and x.size)

@@ -181,7 +181,7 @@ class Variant:
         earlier = workshop.earlier(self.recipe)
         if (watch := _watch(earlier)) and not watch.is_intact():
             earlier = ()
-        with Lineage(model.weights.decoded, earlier).in_effect() as lineage:
+        with Lineage(model.weights.decoded, earlier, is_updated=bool(workshop.updates)).in_effect() as lineage:
             program = build.program(model, workshop.devices, self._images, self._keep, workshop.precision)
         self.images = lineage.images
         return program

@@ -29,6 +29,7 @@ _MOST_NAMED = 4
 
 class _Weight(Port):
     def mismatch(self, given: str) -> InputError:
+        assert self.dtype is not None
         return InputError(f"weight {self.name!r}: expected elements of {describe_dtype(self.dtype)}, got {given}")
 
 
@@ -112,7 +113,8 @@ def _own_copy(port: Port, value: Any) -> Array:
         raise _Weight(*port).mismatch("a tensor on a device")
     array = np.array(array, order="C")
     if array.dtype.hasobject:  # as readers give text
-        array.flat = [item.decode(errors="surrogateescape") if isinstance(item, bytes) else item for item in array.flat]
+        texts = [item.decode(errors="surrogateescape") if isinstance(item, bytes) else item for item in array.flat]
+        array = np.array(texts, object).reshape(array.shape)
     array.flags.writeable = False
     return array
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from sporeling.backends import lineage
 from sporeling.backends.opencl.limits import Limits
 from sporeling.errors import DeviceError, Error
 from sporeling.graph import Array
@@ -154,6 +155,8 @@ class Device:
             with suppress(cl.Error):  # the driver may have changed in a way that its version does not show
                 return self._built(cl.Program(self.context, [self.handle], entry.code))
         program = self._built(cl.Program(self.context, source))
+        if (line := lineage.current.get()) and line.is_updated:
+            return program
         with suppress(cl.Error):
             if store and (binary := program.binaries[program.devices.index(self.handle)]):
                 store.store(digest, setting, Entry({}, [bytes(binary)], []))

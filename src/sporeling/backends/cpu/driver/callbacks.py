@@ -16,7 +16,7 @@ from sporeling.backends.cpu.driver.values import Held
 from sporeling.backends.cpu.ir import system
 from sporeling.backends.reference import stoppable
 from sporeling.errors import RunError
-from sporeling.graph import Node, Op, TensorType
+from sporeling.graph import Expr, Node, Op, TensorType
 from sporeling.graph.dims import evaluate
 from sporeling.graph.types import INT64
 from sporeling.ops.interpret import run_node
@@ -30,7 +30,7 @@ _DONE = -1  # replaces the node's number in a request that was served
 @handles(Op)
 def _call_back(body: Body, op: Op, node: Node, inputs: Sequence[Held]) -> list[Place]:
     w = body.w
-    given = [len(w.callbacks), *map(w.frame.dim, node.symbols), *(values.address(w, held) for held in inputs)]
+    given = [len(w.callbacks), *map(w.frame.dim, _symbols(node)), *(values.address(w, held) for held in inputs)]
     w.callbacks.append(node)
     request = w.f.stack(len(given) + len(node.outputs), INT64)
     for position, word in enumerate(given):
@@ -72,7 +72,7 @@ def _answer(nodes: Sequence[Node], state: State, context: Context) -> None:
     node = nodes[words_at(start, 1)[0]]
     request = words_at(start, 1 + len(node.symbols) + len(node.inputs) + len(node.outputs))
     given = iter(request[1:])
-    symbols = dict(zip(node.symbols, given))
+    symbols = dict(zip(_symbols(node), given))
     arguments = []
     for value, address in zip(node.inputs, given):
         if isinstance(value.type, TensorType):
@@ -91,3 +91,8 @@ def _answer(nodes: Sequence[Node], state: State, context: Context) -> None:
                 raise RunError(f"node {node.name!r} ({node.op.kind}): a result has the shape {shapes}")
         request[position] = state.store(result)
     request[0] = _DONE
+
+
+def _symbols(node: Node) -> list[Expr]:
+    """In the order of their making, so that every reading of a model gives the same code."""
+    return sorted(node.symbols, key=lambda symbol: symbol.terms)
