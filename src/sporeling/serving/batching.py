@@ -31,6 +31,7 @@ class Batcher:
         if workshop.precision != Precision():  # int8 may take its range from the whole of a tensor
             choices = workshop.devices.choices((node.name for node in graph.walk()), model.tags)
             graph = optimize(graph, NodePrecisions(workshop.precision, graph).wishes(choices))
+        workshop.source.release_pages()
         self._ranks = [value.rank for value in graph.inputs]
         self._input_axes, axes = row_axes(graph.pruned())
         self.output_axes = dict(zip(model.outputs, axes))

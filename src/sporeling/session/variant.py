@@ -148,6 +148,7 @@ class Variant:
         self.watch = _watch(self.images)
         if WHOLE not in self._images or self._model is not None:
             self._free_the_originals()
+        self._workshop.source.release_pages()  # a warm start too may have read them all, for their hash
         self._images = {}
 
     def drop_model(self) -> None:
@@ -188,12 +189,10 @@ class Variant:
 
     def _free_the_originals(self) -> None:
         self._model = None
-        source = self._workshop.source
-        if self.outline.files or source.size > _WORTH_A_COLLECTION:
+        if self.outline.files or self._workshop.source.size > _WORTH_A_COLLECTION:
             import gc
 
             gc.collect()  # graphs are cycles, and hold weights
-        source.release_pages()
 
     def _keep(self, images: dict[str, Image]) -> dict[str, Image]:
         return self._workshop.store(self.recipe, self.outline, images)
