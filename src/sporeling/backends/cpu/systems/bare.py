@@ -63,7 +63,3 @@ class System:
         """As a `size_t`. What that cannot hold becomes a size that no allocator grants."""
         dtype = size_type(self.f)
         return self.f.index(size if dtype == INT64 else self.f.minimum(size, 2**32 - 1)).to(dtype)
-
-    def _call(self, name: str, *arguments: Val | Pointer) -> Val:
-        """Of a function that gives an `int`."""
-        return self.f.call_for(self._int(0), name, *arguments)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from sporeling.backends.cpu.ir import Pointer, Val
-from sporeling.backends.cpu.ir.system import increase, put, size_type, words
+from sporeling.backends.cpu.ir.system import call_c, increase, put, size_type, words
 from sporeling.backends.cpu.systems.bare import System
 from sporeling.graph.types import INT64
 
@@ -19,7 +19,7 @@ class _Posix(System):
     def allocate(self, size: Val, alignment: int | Val) -> Val:
         start = self.f.stack(1, INT64)
         put(start, 0, 0)
-        status = self._call("posix_memalign", start, self._size(alignment), self._size(size))
+        status = call_c(self.f, "posix_memalign", start, self._size(alignment), self._size(size))
         return self.f.select(status.eq(0), start.load(), 0)
 
     def free(self, address: Val) -> None:
@@ -27,7 +27,7 @@ class _Posix(System):
 
     def nanoseconds(self) -> Val:
         time = self.f.stack(2, size_type(self.f))  # on 32 bits, the symbol of this name keeps the old time_t
-        self._call("clock_gettime", self._int(self._CLOCK), time)
+        call_c(self.f, "clock_gettime", self._int(self._CLOCK), time)
         return time.load(0).to(INT64) * 1_000_000_000 + time.load(1).to(INT64)
 
     def count_cores(self) -> Val:
@@ -35,14 +35,14 @@ class _Posix(System):
         return self.f.maximum(count.to(INT64), 1)
 
     def give_way(self) -> None:
-        self._call("sched_yield")
+        call_c(self.f, "sched_yield")
 
     def start_thread(self, routine: Val, argument: Pointer, bed: Pointer, cores: Val) -> Val:
         self._make_bed(bed)
-        return self._call("pthread_create", self.f.stack(1, INT64), self._null, words(routine), argument).eq(0)
+        return call_c(self.f, "pthread_create", self.f.stack(1, INT64), self._null, words(routine), argument).eq(0)
 
     def after_fork(self, routine: Val) -> None:
-        self._call("pthread_atfork", self._null, self._null, words(routine))
+        call_c(self.f, "pthread_atfork", self._null, self._null, words(routine))
 
     def _make_bed(self, bed: Pointer) -> None:
         raise NotImplementedError
@@ -56,17 +56,17 @@ class Linux(_Posix):
         is_huge = size >= _HUGE_PAGE
         start = super().allocate(size, self.f.select(is_huge, _HUGE_PAGE, alignment))
         with self.f.when(is_huge & start.ne(0)):  # whole pages: a header before the data must not cost another
-            self._call("madvise", words(start), self._size(size & -_HUGE_PAGE), self._int(_MADV_HUGEPAGE))
+            call_c(self.f, "madvise", words(start), self._size(size & -_HUGE_PAGE), self._int(_MADV_HUGEPAGE))
         return start
 
     def sleep(self, bed: Pointer) -> None:
-        self._call("sem_wait", bed)
+        call_c(self.f, "sem_wait", bed)
 
     def wake(self, bed: Pointer) -> None:
-        self._call("sem_post", bed)
+        call_c(self.f, "sem_post", bed)
 
     def _make_bed(self, bed: Pointer) -> None:
-        self._call("sem_init", bed, self._int(0), self._int(0))
+        call_c(self.f, "sem_init", bed, self._int(0), self._int(0))
 
 
 class Android(Linux):
@@ -81,18 +81,18 @@ class MacOS(_Posix):
     _MUTEX, _CONDITION, _CALLS = 0, 8, 14  # the words of a bed
 
     def sleep(self, bed: Pointer) -> None:
-        self._call("pthread_mutex_lock", bed + self._MUTEX)
+        call_c(self.f, "pthread_mutex_lock", bed + self._MUTEX)
         with self.f.when(bed.load(self._CALLS).eq(0)):
-            self._call("pthread_cond_wait", bed + self._CONDITION, bed + self._MUTEX)
+            call_c(self.f, "pthread_cond_wait", bed + self._CONDITION, bed + self._MUTEX)
         put(bed, self._CALLS, 0)
-        self._call("pthread_mutex_unlock", bed + self._MUTEX)
+        call_c(self.f, "pthread_mutex_unlock", bed + self._MUTEX)
 
     def wake(self, bed: Pointer) -> None:
-        self._call("pthread_mutex_lock", bed + self._MUTEX)
+        call_c(self.f, "pthread_mutex_lock", bed + self._MUTEX)
         increase(bed, self._CALLS)
-        self._call("pthread_mutex_unlock", bed + self._MUTEX)
-        self._call("pthread_cond_signal", bed + self._CONDITION)
+        call_c(self.f, "pthread_mutex_unlock", bed + self._MUTEX)
+        call_c(self.f, "pthread_cond_signal", bed + self._CONDITION)
 
     def _make_bed(self, bed: Pointer) -> None:
-        self._call("pthread_mutex_init", bed + self._MUTEX, self._null)
-        self._call("pthread_cond_init", bed + self._CONDITION, self._null)
+        call_c(self.f, "pthread_mutex_init", bed + self._MUTEX, self._null)
+        call_c(self.f, "pthread_cond_init", bed + self._CONDITION, self._null)

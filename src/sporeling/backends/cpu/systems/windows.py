@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from sporeling.backends.cpu.ir import Pointer, Val
-from sporeling.backends.cpu.ir.system import words
+from sporeling.backends.cpu.ir.system import call_c, words
 from sporeling.backends.cpu.systems.bare import System
 from sporeling.graph.types import INT64
 
@@ -25,16 +25,16 @@ class Windows(System):
 
     def nanoseconds(self) -> Val:
         answers = self.f.stack(2, INT64)
-        self._call("QueryPerformanceCounter", answers)
-        self._call("QueryPerformanceFrequency", answers + 1)
+        call_c(self.f, "QueryPerformanceCounter", answers)
+        call_c(self.f, "QueryPerformanceFrequency", answers + 1)
         ticks, rate = answers.load(0), answers.load(1)
         return ticks // rate * _SECOND + ticks % rate * _SECOND // rate  # in two parts, of which neither overflows
 
     def count_cores(self) -> Val:
-        return self.f.maximum(self._call("GetActiveProcessorCount", self._int(_ALL_PROCESSOR_GROUPS)).to(INT64), 1)
+        return self.f.maximum(call_c(self.f, "GetActiveProcessorCount", self._int(_ALL_PROCESSOR_GROUPS)).to(INT64), 1)
 
     def give_way(self) -> None:
-        self._call("SwitchToThread")
+        call_c(self.f, "SwitchToThread")
 
     def start_thread(self, routine: Val, argument: Pointer, bed: Pointer, cores: Val) -> Val:
         f, null, zero = self.f, self._null, self._int(0)
@@ -44,14 +44,14 @@ class Windows(System):
             thread.value = self._call_for_word("CreateThread", null, f.index(0), words(routine), argument, zero, null)
             with f.when(thread.value.ne(0) & cores.ne(0)):
                 self._call_for_word("SetThreadAffinityMask", thread.value, cores)
-            self._call("CloseHandle", f.select(thread.value.ne(0), thread.value, bed.load()))
+            call_c(f, "CloseHandle", f.select(thread.value.ne(0), thread.value, bed.load()))
         return thread.value.ne(0)
 
     def sleep(self, bed: Pointer) -> None:
-        self._call("WaitForSingleObject", bed.load(), self._int(_INFINITE))
+        call_c(self.f, "WaitForSingleObject", bed.load(), self._int(_INFINITE))
 
     def wake(self, bed: Pointer) -> None:
-        self._call("ReleaseSemaphore", bed.load(), self._int(1), self._null)
+        call_c(self.f, "ReleaseSemaphore", bed.load(), self._int(1), self._null)
 
     def _call_for_word(self, name: str, *arguments: Val | Pointer) -> Val:
         return self.f.call_for(self.f.index(0), name, *arguments)
