@@ -15,7 +15,7 @@ import sporeling.ray
 
 
 class Fatal:
-    """A device that takes the last step, and kills its process in mid-run when it first meets row 13."""
+    """A device that takes the side branch, and kills its process in mid-run when it first meets row 13."""
 
     name = "fatal"
 
@@ -23,21 +23,29 @@ class Fatal:
         self.grave = Path(f"{grave}.died").absolute()
 
     def decline(self, node):
-        return None if node.op.kind == "Add" else "leaves it to the CPU"
+        return None if node.op.kind == "Neg" else "leaves it to the CPU"
 
     def compile(self, graph):
-        def run(product):
-            if 13 in product[:, 0] and not self.grave.exists():
+        def run(x):
+            if 13 in x[:, 0] and not self.grave.exists():
                 self.grave.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            return [product + np.float32([10, 20])]
+            return [-x]
 
         return run
 
 
+def listen_on_loopback():
+    """Serve has no setting for this: each replica would listen on every interface."""
+    from grpc.aio._server import Server
+
+    add = Server.add_insecure_port
+    Server.add_insecure_port = lambda server, address: add(server, address.replace("[::]", "127.0.0.1"))
+
+
 def through_data():
     rows = [{"id": number, "data": np.float64([number, 0, 0])} for number in range(40)]
-    options = {"workers": 1, "batch_size": 5, "columns": {"x": "data"}, "keep": ["id"]}
+    options = {"batch_size": 5, "columns": {"x": "data"}, "keep": ["id"]}
     dataset = ray.data.from_items(rows, override_num_blocks=4)
     answered = sporeling.ray.predict(dataset, "model.onnx", devices=[Fatal("data"), "cpu"], **options)
     return {"rows": [[row["id"], np.asarray(row["y"]).tolist()] for row in answered.take_all()]}
@@ -65,7 +73,9 @@ def through_serve():
 if __name__ == "__main__":
     # Even without a dashboard, Ray starts a server whose only work is usage statistics.
     ray._private.node.Node.start_api_server = lambda *_, **__: None
-    ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=100 << 20, _node_ip_address="127.0.0.1")
+    small = {"num_cpus": 1, "object_store_memory": 100 << 20, "_system_config": {"enable_metrics_collection": False}}
+    local = {"_node_ip_address": "127.0.0.1", "runtime_env": {"worker_process_setup_hook": listen_on_loopback}}
+    ray.init("local", include_dashboard=False, log_to_driver=False, **small, **local)
     try:
         seen = through_data() | through_serve() | {"deaths": sorted(path.stem for path in Path().glob("*.died"))}
         Path("seen.json").write_text(json.dumps(seen))

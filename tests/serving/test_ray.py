@@ -9,10 +9,16 @@ import tempfile
 
 import pytest
 
-from sporeling import Session, UnsupportedError
+from sporeling import UnsupportedError
 from sporeling.ray import deployment, predict
 from tests.serving.helpers import affine
-from tests.session.models import AFFINE
+from tests.session.models import AFFINE, model
+
+BRANCHED = model("""
+    g (float[batch, 3] x) => (float[batch, 2] y, float[batch, 3] side)
+    <float[3, 2] w = {1, 2, 3, 4, 5, 6}, float[2] b = {10, 20}>
+    { p = MatMul(x, w)  y = Add(p, b)  side = Neg(x) }
+""")
 
 
 def test_ray_is_an_extra(monkeypatch):
@@ -26,8 +32,7 @@ def test_ray_is_an_extra(monkeypatch):
 @pytest.mark.skipif(not importlib.util.find_spec("ray") or sys.platform != "linux", reason="needs Ray on Linux")
 def test_a_killed_worker_loses_no_rows(tmp_path):
     """One test, in a process of its own: Ray takes long to start, and changes the process that starts it."""
-    (tmp_path / "model.onnx").write_bytes(AFFINE)
-    Session(tmp_path / "model.onnx")
+    (tmp_path / "model.onnx").write_bytes(BRANCHED)
     # Without this file Ray asks the clouds' metadata addresses where it is, even with its usage statistics off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     with tempfile.TemporaryDirectory() as short:  # the paths of its sockets have a limit
@@ -47,4 +52,4 @@ def test_a_killed_worker_loses_no_rows(tmp_path):
     assert sorted(seen["rows"]) == [[number, *affine(number)] for number in range(40)]
     assert seen["answers"] == list(map(affine, range(20)))
     assert seen["refusal"].endswith("expected float32[batch, 3], got float32[1, 1] (axis 1 is 1, not 3)")
-    assert seen["http"] == [[200, {"y": affine(2)}], [400, {"error": seen["refusal"]}]]
+    assert seen["http"] == [[200, {"y": affine(2), "side": [[-2, 0, 0]]}], [400, {"error": seen["refusal"]}]]

@@ -76,7 +76,7 @@ def share(key: Hashable, memory: mmap.mmap) -> memoryview:
 
 
 def find(key: Hashable) -> memoryview | None:
-    memory = (reference := _held.get(key)) and reference()
+    memory = reference() if (reference := _held.get(key)) else None
     return None if memory is None else memoryview(memory).toreadonly()
 
 

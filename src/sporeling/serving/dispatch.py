@@ -37,7 +37,7 @@ class Dispatcher:
                 self._start_thread(serve)
             self._outside[request] = None
             self._admit()
-        request.add_done_callback(self._forget)
+        request.add_done_callback(self._forget)  # type: ignore[arg-type]
 
     def wait_for_room(self, request: Request) -> None:
         with self._lock:

@@ -35,7 +35,7 @@ class Offsets:
         return offset if offset is not None and offset.stride != 0 else None
 
     def follow(self, node: Node) -> None:
-        if isinstance(node.op, Iota | Reshape | Expand | Map) and node.output.type.dtype == INT64:
+        if isinstance(node.op, Iota | Reshape | Expand | Map) and getattr(node.output.type, "dtype", None) == INT64:
             offset = self._result(node, list(map(self._operand, node.inputs)))
             if offset is not None and self._count not in symbols_of(offset):
                 self._known[node.output] = offset
