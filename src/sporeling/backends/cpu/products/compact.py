@@ -26,7 +26,7 @@ class CompactPanels(Panels):
     scaling: View | None = None  # [panel, block, the zeros and the scales, width]
     block: int = 0  # steps along the depth that share them
 
-    def levels(self, elements: Pointer, column: int) -> list[Val]:
+    def levels(self, elements: Pointer, column: Index) -> list[Val]:
         """A vector for each step that the elements hold."""
         stored = elements.load(column, self.tile.lanes)
         if is_narrow(stored.dtype):
@@ -34,7 +34,7 @@ class CompactPanels(Panels):
         words = stored.to(INT32)
         return [part.to(FLOAT32) for part in ((words & 15, words >> 4) if self.per_element == 2 else (words,))]
 
-    def zero_and_scale(self, k: Kernel, panel: Index, block: Index, column: int) -> tuple[Val, Val]:
+    def zero_and_scale(self, k: Kernel, panel: Index, block: Index, column: Index) -> tuple[Val, Val]:
         assert self.scaling is not None
         start = k.pointer(self.scaling) + (k.offset_at(self.scaling, [panel, block]) + column)
         return start.load(0, self.tile.lanes), start.load(self.tile.width, self.tile.lanes)

@@ -30,14 +30,18 @@ def multiply_vector(k: Kernel, block: Block, pixel: Index) -> None:
             for index, total in enumerate(word_sums(k, block, tile, [x], each, None)[0]):
                 out.store(total, index * tile.lanes)
         else:
-            _sum_floats(k, block, x, each, out)
+            spoilt = _sum_floats(k, block, x, each, out)
+            if isinstance(panels, CompactPanels) and panels.scaling:
+                with k.when(k.any(spoilt.ne(0))), k.loop(first, k.minimum(first + together, chosen.stop)) as panel:
+                    _sum_by_definition(k, block, panels, x, panel, out + (panel - first) * tile.width)
         row = block.sink.pixel(block.ys.start, pixel)
         with k.loop(first, k.minimum(first + together, chosen.stop)) as panel:
             for _, columns in panel_kinds(k, tile, panels.columns, panel):
                 finish(k, row, block.first_column + panel * tile.width, out + (panel - first) * tile.width, columns)
 
 
-def _sum_floats(k: Kernel, block: Block, x: Pointer, chosen: Sequence[Index], out: Pointer) -> None:
+def _sum_floats(k: Kernel, block: Block, x: Pointer, chosen: Sequence[Index], out: Pointer) -> Val:
+    """Gives 0, or NaN if zero points were taken off a sum of inputs that is not finite, which spoils the result."""
     panels, tile, depth = block.panels, block.panels.tile, k.dim(block.depth.length)
     compact = panels if isinstance(panels, CompactPanels) else None
     per_element, length = (compact.per_element, compact.block or _LONGEST_SUM) if compact else (1, _LONGEST_SUM)
@@ -57,6 +61,7 @@ def _sum_floats(k: Kernel, block: Block, x: Pointer, chosen: Sequence[Index], ou
 
     for index in range(len(places)):
         out.store(zeros, index * tile.lanes)
+    spoilt = k.variable(zeros)
     with k.loop(0, depth, length) as first:
         sums, inputs = [[k.variable(zeros) for _ in places] for _ in range(ways)], k.variable(zeros)
         begin, end = first // per_element, k.minimum(first + length, depth) // per_element
@@ -77,3 +82,17 @@ def _sum_floats(k: Kernel, block: Block, x: Pointer, chosen: Sequence[Index], ou
                 zero, scale = compact.zero_and_scale(k, panel, first // length, column)
                 part = (part - zero * inputs.value) * scale
             out.store(out.load(index * tile.lanes, tile.lanes) + part, index * tile.lanes)
+        if compact and compact.scaling:
+            spoilt.value += inputs.value * 0
+    return spoilt.value
+
+
+def _sum_by_definition(k: Kernel, block: Block, panels: CompactPanels, x: Pointer, panel: Index, out: Pointer) -> None:
+    tile, start = panels.tile, block.weights + panel * k.dim(panels.size)
+    with k.loop(0, tile.width, tile.lanes) as column:
+        total = k.variable(k.constant(0, lanes=tile.lanes))
+        with k.loop(0, k.dim(block.depth.length), panels.per_element) as step:
+            zero, scale = panels.zero_and_scale(k, panel, step // panels.block, column)
+            for index, level in enumerate(panels.levels(start + step // panels.per_element * tile.width, column)):
+                total.value += x.load(step + index, tile.lanes, stride=0) * ((level - zero) * scale)
+        out.store(total.value, column)

@@ -1,0 +1,46 @@
+"""The smallest case of each fault that random models have found."""
+
+import numpy as np
+import onnx.parser
+import pytest
+from ml_dtypes import uint4
+from onnx import helper, numpy_helper
+
+from fuzz.models.case import Case
+from fuzz.models.trial import trial
+
+
+def check(text, *, isa="", l2_bytes=512 << 10, opset=21, stored=(), **feeds):
+    """An input that `feeds` leaves out gets random numbers. `stored` has weights that are too long to spell."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> case {text}')
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in dict(stored).items())
+    numbers, arrays = np.random.default_rng(0), {}
+    for port in model.graph.input:
+        type_ = port.type.tensor_type
+        dtype, shape = helper.tensor_dtype_to_np_dtype(type_.elem_type), [dim.dim_value for dim in type_.shape.dim]
+        random = numbers.integers(0, 100, shape) if dtype.kind in "iu" else numbers.standard_normal(shape)
+        arrays[port.name] = np.array(feeds.get(port.name, random)).astype(dtype)
+    assert trial(Case(model.SerializeToString(), [arrays], isa, l2_bytes)) is None
+
+
+@pytest.mark.parametrize("isa", ["avx2", "sse2"])
+def test_weight_that_lies_128_above_its_zero_point(isa):
+    check(
+        """(uint8[2, 4] x) => (int32[2, 1] y) <uint8[4, 1] w = {255, 127, 127, 127}, uint8 zero = {127}> {
+            y = MatMulInteger(x, w, zero, zero)
+        }""",
+        isa=isa,
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, uint4])
+def test_one_infinite_row_times_compact_weights(dtype):
+    levels = np.random.default_rng(0).integers(0, 16, (256, 130)).astype(dtype)
+    check(
+        """(float[1, 256] x) => (float[1, 130] y) <float scale = {0.1}> {
+            w = DequantizeLinear(levels, scale, zero)
+            y = MatMul(x, w)
+        }""",
+        stored={"levels": levels, "zero": np.array(5, dtype)},
+        x=[[1, 2, 3, np.inf, *[1] * 252]],
+    )
