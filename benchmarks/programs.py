@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,11 +36,15 @@ class Demo:
         command = [*toolchain.compiler, *flags, "main.c", "model.o", "-lm", "-lpthread", "-o", "demo"]
         subprocess.run(command, cwd=folder, check=True)
         self.folder, self.command, self.printed = folder, [*toolchain.emulator, "./demo"], ""
-        self._output_count = int(re.search(r"_OUTPUTS (\d+)", (folder / "model.h").read_text())[1])
+        usage = subprocess.run([*self.command, "--help"], cwd=folder, capture_output=True, text=True).stdout
+        self._inputs, self._outputs = (re.findall(rf"^{side} +(.*): ", usage, re.M) for side in ("input", "output"))
 
-    def run(self, inputs: Sequence[np.ndarray], *options: str) -> list[np.ndarray]:
+    def run(self, inputs: Sequence[np.ndarray], *options: str, with_shapes: bool = False) -> list[np.ndarray]:
+        """Unless `with_shapes`, the demo has to work them out from the sizes of the files."""
+        for name, array in zip(self._inputs, inputs) if with_shapes else ():
+            options += ("--shape", f"{name}={','.join(map(str, array.shape))}")
         sources = [f"in{place}" for place in range(len(inputs))]
-        results = [f"out{place}" for place in range(self._output_count)]
+        results = [f"out{place}" for place in range(len(self._outputs))]
         for name, array in zip(sources, inputs):
             (self.folder / name).write_bytes(array.tobytes())
         command = [*self.command, *options, *sources, *results]
@@ -58,7 +62,3 @@ class Demo:
     def median_seconds(self) -> float:
         """Of the last run with `--runs`."""
         return float(re.search(r"median +([\d.]+) ms", self.printed)[1]) / 1e3
-
-
-def shape_options(feeds: Mapping[str, np.ndarray]) -> list[str]:
-    return [word for name, x in feeds.items() for word in ("--shape", f"{name}={','.join(map(str, x.shape))}")]

@@ -190,7 +190,18 @@ def tuning_table(rows: list[Row]) -> str:
     return markdown([*header, "time to tune, s"], lines)
 
 
+def compiled_table(rows: list[Row]) -> str:
+    lines = []
+    for row in rows:
+        session, compiled = row["session_seconds"], row["compiled_seconds"]
+        times = _figure(session, 1e-3), _figure(compiled, 1e-3), _ratio(session / compiled)
+        sizes = _figure(row["code_bytes"], 1e3), _figure(row["weight_bytes"], 1e6)
+        lines.append([row["model"], str(row["threads"]), *times, *sizes])
+    return markdown(["model", "threads", "Session, ms", "compiled, ms", "speed", "code, KB", "weights, MB"], lines)
+
+
 TABLES = {
+    "compiled": compiled_table,
     "clients": clients_table,
     "tuning": tuning_table,
     "race": race_table,

@@ -95,7 +95,8 @@ static void load_weights(const char *path, const char *program) {
     char *beside = strcat((char *)memcpy(allocate(length + 16), program, length), "model.weights");
     FILE *file = fopen(path ? path : beside, "rb");
     free(beside);
-    if (!file && (path || !(file = fopen("model.weights", "rb")))) fail("cannot read %s", path ? path : "model.weights");
+    if (!file && !path) file = fopen(path = "model.weights", "rb");
+    if (!file) fail("cannot read %s", path);
 #ifdef HAS_POSIX
     long size = fseek(file, 0, SEEK_END) ? 0 : ftell(file);
     context.weights.capacity = size < 0 ? 0 : (size_t)size;

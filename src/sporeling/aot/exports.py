@@ -13,7 +13,7 @@ from sporeling.aot.routines import ANSWERS, FOR_BLOCKS, FOR_EACH_THREAD, THREAD_
 from sporeling.aot.weights import HEADING_BYTES, MAGIC
 from sporeling.backends.cpu import worker
 from sporeling.backends.cpu.driver import heap, pool
-from sporeling.backends.cpu.ir import Function, Module, Pointer, Val, linkage, system
+from sporeling.backends.cpu.ir import Function, Module, Val, linkage, system
 from sporeling.backends.cpu.ir.system import BYTE, put, words
 from sporeling.backends.cpu.systems import system_of
 from sporeling.graph.dims import LARGEST

@@ -53,7 +53,7 @@ typedef struct sporeling_buffer {
     size_t bytes;
 } sporeling_buffer;
 
-/* Dense and row-major. For an input, you set `rank` and `shape`, unless the model fixes them; for an output, it does. */
+/* Dense and row-major. You set `rank` and `shape` of an input with free dimensions; the model sets an output's. */
 typedef struct sporeling_tensor {
     void *data;
     size_t capacity;

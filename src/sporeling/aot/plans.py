@@ -59,7 +59,11 @@ class Reader:
         check_fit(self.precision, self.source, model.graph)
         inputs, outputs = build.ports(model)
         inputs = inputs if declared is None else [sizes.shown(port, asked) for port in declared]
-        _expect_tensors("input", inputs)
+        for port in inputs:
+            if _is_tensor(port) and port.shape is None:
+                raise UnsupportedError(
+                    f"the rank of input {port.name!r} is open: give its shape, with -1 for a free size"
+                )
         graphs, gap = [self._native(model, inputs, outputs)], ""
         if not recipe.cautious and _assumes(graphs[0]):
             try:
@@ -76,6 +80,7 @@ class Reader:
         backend = CpuBackend(self.target)
         graph = optimize(model.graph, NodePrecisions(self.precision, model.graph).wishes(Choices([backend])))
         _expect_native(graph, backend, any(isinstance(dim, str) for port in inputs for dim in port.shape or ()))
+        _expect_tensors("input", inputs)
         _expect_tensors("output", outputs)
         variables = zip(graph.inputs[len(inputs) :], graph.outputs[len(outputs) :])
         if not all(isinstance(new.type, TensorType) and new.rank == old.rank <= HIGHEST_RANK for old, new in variables):
@@ -105,15 +110,12 @@ def _expect_native(graph: Graph, backend: CpuBackend, has_free_sizes: bool) -> N
 
 def _expect_tensors(side: str, ports: list[Port]) -> None:
     for port in ports:
-        is_plain = port.dtype is not None and not (port.is_list or port.is_optional)
-        if is_plain and port.shape is None and side == "input":
-            raise UnsupportedError(f"the rank of input {port.name!r} is open: give its shape, with -1 for a free size")
-        if not is_plain or port.shape is None or len(port.shape) > HIGHEST_RANK or _is_text(port):
+        if not _is_tensor(port) or port.shape is None or len(port.shape) > HIGHEST_RANK:
             expected = f"tensors of numbers with at most {HIGHEST_RANK} axes"
             raise UnsupportedError(
                 f"{side} {port.name!r} is {port.describe()}, and the C interface has only {expected}"
             )
 
 
-def _is_text(port: Port) -> bool:
-    return port.dtype is not None and port.dtype.hasobject
+def _is_tensor(port: Port) -> bool:
+    return port.dtype is not None and not (port.dtype.hasobject or port.is_list or port.is_optional)

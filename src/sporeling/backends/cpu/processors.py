@@ -71,8 +71,8 @@ PROCESSORS: dict[Architecture, dict[str, Processor]] = {
         ("apple-m2 apple-m3 apple-m4", _V86, 2048),
     ),
     "arm": _table(
-        ("generic cortex-a8", "", 128),
-        ("cortex-a5 cortex-a9", "fp16", 128),
+        ("generic cortex-a8 cortex-a9", "", 128),  # Linux cannot tell a program of the A9's fp16
+        ("cortex-a5", "fp16", 128),
         ("cortex-a7 cortex-a32", "fp16 hwdiv-arm", 128),
         ("cortex-a15 cortex-a17", "fp16 hwdiv-arm", 256),
         *((names, "fp16 hwdiv-arm", kib) for names, _, kib in _ALSO_32_BITS),

@@ -116,9 +116,15 @@ class Pointer:
             position = self.function.minimum(lane, count - 1) if isinstance(count, Val) else lane
             yield lane, self + position * stride
 
+    @property
+    def _alignment(self) -> int:
+        """Kernels move neighbouring bytes as one integer, and 32-bit NEON faults where a promise is broken."""
+        may_be_bytes = self.function.target.pointer_bytes == 4 and self.dtype.kind in "iu" and self.dtype.itemsize <= 4
+        return 1 if may_be_bytes else self.dtype.itemsize
+
     def _read(self, lanes: int) -> Val:
-        text = f"load {type_name(self.dtype, lanes)}, {self}, align {self.dtype.itemsize}"
+        text = f"load {type_name(self.dtype, lanes)}, {self}, align {self._alignment}"
         return self.function.value(text, self.dtype, lanes)
 
     def _write(self, value: Val) -> None:
-        self.function.emit(f"store {value}, {self}, align {value.dtype.itemsize}")
+        self.function.emit(f"store {value}, {self}, align {self._alignment}")

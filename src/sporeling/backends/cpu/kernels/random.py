@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from sporeling.backends.cpu.ir import Val
+from sporeling.backends.cpu.ir import Val, system
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.lowering import Lowering
 from sporeling.backends.cpu.registry import generator
+from sporeling.backends.cpu.systems import system_of
 from sporeling.backends.cpu.vector_math import VectorMath
 from sporeling.graph import Node
 from sporeling.ops.random import UINT64, Random
@@ -24,6 +25,8 @@ def random(lowering: Lowering, op: Random, node: Node) -> None:
 
 def _new_tick(k: Kernel) -> Val:
     """A reading of the processor's clock that no earlier launch has had, however coarse the clock is."""
+    if k.target.architecture == "arm":  # a program may not read its counter, and is always compiled ahead of time
+        return (system.update(system.zeroed_words(k, "draws", 1), "add", 1) << 40) + system_of(k).nanoseconds()
 
     def read() -> Val:
         return k.call_for(k.index(0), "llvm.readcyclecounter")
