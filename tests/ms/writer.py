@@ -10,10 +10,10 @@ TYPE_IDS = {dtype: number for number, dtype in DTYPES.items()}
 _PRIMITIVE_IDS = {name: number for number, name in PRIMITIVES.items()}
 
 
-def _table(builder, kind, values):
+def write_table(builder, kind, values):
     if kind == "Primitive":
         name, attributes = values
-        inner = _table(builder, name, attributes)
+        inner = write_table(builder, name, attributes)
         builder.StartObject(2)
         builder.PrependUint8Slot(0, _PRIMITIVE_IDS.get(name, name), 0)
         builder.PrependUOffsetTRelativeSlot(1, inner, 0)
@@ -40,8 +40,8 @@ def _outside(builder, type_, value):
     if item not in FIELDS:
         return None if item == type_ else builder.CreateNumpyVector(np.array(value, item).ravel())
     if item == type_:
-        return _table(builder, item, value)
-    offsets = [_table(builder, item, part) for part in value]
+        return write_table(builder, item, value)
+    offsets = [write_table(builder, item, part) for part in value]
     builder.StartVector(4, len(offsets), 4)
     for offset in reversed(offsets):
         builder.PrependUOffsetTRelative(offset)
@@ -109,7 +109,7 @@ class File:
         graphs = [graph | {"tensorIndices": range(len(self.tensors))} for graph in self.graphs]
         root = {"inputIndex": main["inputIndices"], "outputIndex": main["outputIndices"], "subGraph": graphs}
         root |= {"nodes": self.nodes, "allTensors": self.tensors}
-        builder.Finish(_table(builder, "MetaGraph", root | fields), identifier)
+        builder.Finish(write_table(builder, "MetaGraph", root | fields), identifier)
         return bytes(builder.Output())
 
     def run(self, *arrays, native=False):

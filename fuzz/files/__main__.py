@@ -1,0 +1,53 @@
+"""python -m fuzz.files --seeds 0:1000"""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import os
+import pickle
+from collections import Counter, defaultdict
+from pathlib import Path
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")  # before NumPy and the peers are imported
+
+from fuzz.files.search import PARSERS, generate, kind_of, trial
+from fuzz.supervisor import Fault, Supervisor, seed_range
+
+_REPORT_EVERY = 1000  # files
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m fuzz.files", description="Give damaged files to the parsers.")
+    parser.add_argument("cases", nargs="*", type=Path, help="files that --keep wrote, to run in place of seeds")
+    parser.add_argument("--seeds", type=seed_range, default=range(1000), metavar="FIRST:END")
+    parser.add_argument("--only", nargs="+", choices=PARSERS, default=PARSERS, help="skip the other parsers' seeds")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="write each failing case there, as a pickle")
+    parser.add_argument("--native", action="store_true", help="compile every model that differs from its seed")
+    options = parser.parse_args()
+    kept = ((path.stem, pickle.loads(path.read_bytes())) for path in options.cases)
+    seeded = ((f"seed-{seed}", generate(seed)) for seed in options.seeds if kind_of(seed) in options.only)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    gc.set_threshold(20_000)  # the seeds are millions of objects
+    with Supervisor(trial) as supervisor:
+        for done, (name, case) in enumerate(kept if options.cases else seeded, 1):
+            outcome = supervisor(case := case._replace(native=case.native or options.native))
+            counts[case.kind].update(["files", *(["FAULTS"] if isinstance(outcome, Fault) else outcome)])
+            if isinstance(outcome, Fault):
+                print(f"{name} ({case.kind}, {case.mutant.name}) FAILS, {outcome.kind}: {outcome.detail}", flush=True)
+                if options.keep:
+                    options.keep.mkdir(parents=True, exist_ok=True)
+                    (options.keep / f"{name}.pickle").write_bytes(pickle.dumps(case))
+            if done % _REPORT_EVERY == 0:
+                _report(f"up to {name}", counts)
+    _report("in all", counts)
+    return int(any(count["FAULTS"] for count in counts.values()))
+
+
+def _report(heading: str, counts: dict[str, Counter[str]]) -> None:
+    rows = (f"  {kind}: {dict(count.most_common())}" for kind, count in counts.items())
+    print(f"{heading}: {sum(count['files'] for count in counts.values())} files", *rows, sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
