@@ -171,3 +171,9 @@ def test_variables_pass_through_a_pickle():
     second = pickle.loads(pickle.dumps(session)).run(feeds)
     np.testing.assert_equal(second, session.run(feeds))
     assert not np.array_equal(*(next(iter(results.values())) for results in (first, second)))
+
+
+def test_a_pickle_of_the_first_version_still_opens():
+    session = pickle.loads((Path(__file__).parent / "pickles/version1.pickle").read_bytes())
+    assert session.inputs[0].shape == (1, 3)
+    assert {name: x.tolist() for name, x in session.run([X]).items()} == {"p": [[11, 14]], "y": [[111, 214]]}

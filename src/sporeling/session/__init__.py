@@ -99,7 +99,7 @@ class Session:
             "cores": cores if self._cores is None or isinstance(cores, str) else list(self._cores.numbers),
             "outputs": names or None,
             "arena": arena,
-            "config": configured and configured.again(),
+            "config": configured and configured.to_record(),
         }
         with self._source.named_in_errors():
             self._plans = Plans(Workshop(self._source, wanted, chosen), names)

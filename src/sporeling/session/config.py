@@ -60,8 +60,6 @@ class Pool(NamedTuple):
 
 
 class Config(NamedTuple):
-    """Pickled sessions hold one, so fields may only be added at the end."""
-
     precisions: tuple[tuple[Entry, str], ...] = ()
     weights: tuple[Entry, str] | None = None  # a path in the folder that external weights are looked for in
     cache_folder: tuple[Entry, str] | None = None
@@ -72,6 +70,17 @@ class Config(NamedTuple):
     def again(self) -> Config:
         """For another session of the same model, which has shapes of its own and needs no warnings."""
         return self._replace(is_new=False)
+
+    def to_record(self) -> dict[str, Any]:
+        """What a pickled session needs of it, as plain data."""
+        paths = {name: pair[1] for name in ("weights", "cache_folder") if (pair := getattr(self, name))}
+        return {"precisions": [(entry.key, word) for entry, word in self.precisions], **paths}
+
+    @staticmethod
+    def from_record(record: dict[str, Any]) -> Config:
+        precisions = tuple((Entry("execution_plan", name, word, ""), word) for name, word in record["precisions"])
+        paths = (record.get(name) and (Entry("", name, "", ""), record[name]) for name in ("weights", "cache_folder"))
+        return Config(precisions, *paths, is_new=False)  # type: ignore[arg-type,misc]
 
     def locate(self, source: ModelSource) -> None:
         if self.weights:

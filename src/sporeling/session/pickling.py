@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from sporeling.errors import InputError, ModelError
+from sporeling.session.config import Config
 from sporeling.session.precision import Precision, Setting
 from sporeling.session.source import ModelSource
 
@@ -43,7 +44,9 @@ def restore(session: Session, record: dict[str, Any]) -> None:
         raise ModelError(f"this session was pickled by a later Sporeling, as version {record['version']}")
     default, nodes, model_hash = record["precision"]
     precision: Any = Precision(default, tuple((name, Setting(*setting)) for name, *setting in nodes), model_hash)
-    type(session).__init__(session, _model(record), precision=precision, **record["options"])
+    config = record["options"]["config"] and Config.from_record(record["options"]["config"])
+    options = record["options"] | {"precision": precision, "config": config}
+    type(session).__init__(session, _model(record, config), **options)
     _reapply(session, record["shapes"], record["weights"])
     session._state = record["state"]
 
@@ -62,12 +65,12 @@ def _reapply(session: Session, shapes: dict[str, tuple[int, ...]], weights: dict
     session.resize(shapes)
 
 
-def _model(record: dict[str, Any]) -> Any:
+def _model(record: dict[str, Any], config: Config | None) -> Any:
     """The file if it is still what it was, since errors then name it and processes share its pages."""
     path, content = record["path"], record["content"]
     try:
         source = ModelSource(path or content)
-        if config := record["options"].get("config"):
+        if config:
             config.locate(source)
         if _digest(source) != record["sha256"] or _digests(source, record["files"]) != record["files"]:
             raise ModelError(f"{path}: the model has changed since its session was pickled")
