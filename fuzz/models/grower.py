@@ -16,6 +16,7 @@ FLOATS = (*[np.float32] * 12, np.float64, np.float16, np.float16, bfloat16)
 INTEGERS = (np.int8, np.uint8, np.int16, np.uint16, np.int32, np.int32, np.uint32, np.int64, np.int64, np.uint64)
 _SIZES = (1, 1, 1, 2, 2, 2, 3, 3, 4, 4, 4, 5, 6, 6, 7, 8, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33)
 _LARGE_SIZES = (16, 24, 32, 40, 48, 63, 64, 65, 96, 100, 128, 130, 256, 257)
+_LONG_SIZES = (513, 1024, 1030, 4100, 33_000)  # which reductions and transpositions cut into pieces
 _TRIES = 20
 _SPECIALS = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 100.0, -100.0)
 
@@ -40,13 +41,13 @@ class Grower(Sketch):
     def __init__(self, seed: int) -> None:
         random = Random(seed)
         self.is_large = random.random() < 0.1
-        super().__init__(random, random.choice([13, 17, 18, 21, 21, 23, 23]), 300_000 if self.is_large else 12_000)
+        super().__init__(random, random.choice([13, 17, 18, 21, 21, 23, 23]), 300_000 if self.is_large else 16_000)
         self.numbers = np.random.default_rng(seed)
         self.is_wild = self.chance(0.15)  # NaN, infinities and the ends of integer types may occur
         self.depth = 0
         self.inputs: list[tuple[Tensor, list[np.ndarray]]] = []
         self._may_be_empty = self.chance(0.12)
-        self._free = [self._free_dim() for _ in range(self.pick(0, 0, 0, 1, 2, 3))]
+        self._free = [self._new_free_dim() for _ in range(self.pick(0, 0, 0, 1, 2, 3))]
         # Each model favours a few families of steps, so that these meet each other.
         favour = {family: self.pick(0.2, 1, 1, 6) for family in sorted({s.take.__module__ for s in STEPS})}
         self._weights = [s.weight * favour[s.take.__module__] for s in STEPS]
@@ -68,6 +69,12 @@ class Grower(Sketch):
             x = ends[-1] if self.chance(0.75) else self.pick(*self.visible)
         read = {name for node in self.nodes for name in node.input}
         return list(dict.fromkeys([*(end for end in ends[1:-1] if end.name not in read), ends[-1]]))[-4:]
+
+    def insist(self, take: Callable[[Grower, Tensor], Any], x: Tensor) -> Tensor:
+        """The last result of this one step."""
+        attempts = (self._attempt(lambda: take(self, x)) for _ in range(_TRIES // 4))
+        need(results := next(filter(None, attempts), []))
+        return results[-1]
 
     def _step(self) -> Step:
         return self.random.choices(STEPS, self._weights)[0]
@@ -99,11 +106,19 @@ class Grower(Sketch):
 
     def shape(self, rank: int) -> Shape:
         dims = [self.dim() for _ in range(rank)]
+        long = self.random.randrange(rank) if rank and self.is_large and self.chance(0.25) else None
+        if long is not None:
+            dims[long] = self.pick(*_LONG_SIZES)
         while most(*dims) > self.largest // 6:
-            dims[self.random.randrange(rank)] = self.pick(1, 2, 3, 4)
+            dims[self.pick(*(axis for axis in range(rank) if axis != long))] = self.pick(1, 1, 2, 3, 4)
         return tuple(dims)
 
-    def _free_dim(self) -> Dim:
+    def free_dim(self) -> Dim:
+        if not self._free:
+            self._free.append(self._new_free_dim())
+        return self.pick(*self._free)
+
+    def _new_free_dim(self) -> Dim:
         return joined(0 if self._may_be_empty and self.chance(0.3) else self.size() for _ in range(RUNS))
 
     def axis(self, x: Tensor) -> int:

@@ -5,6 +5,7 @@ from fuzz.models.steps import (  # noqa: F401  (importing them registers them)
     control,
     elementwise,
     formulas,
+    idioms,
     indexing,
     movement,
     products,

@@ -3,13 +3,15 @@
 import numpy as np
 
 from fuzz.models.grower import Grower, step
-from fuzz.models.shapes import Dim, fixed, least, need, product
+from fuzz.models.shapes import Dim, fixed, least, most, need, product
 from fuzz.models.sketch import Tensor
 from fuzz.models.steps.products import dense
 
 
 def _operands(g: Grower, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Finite ones: the manual lets NaN take other paths through a fused attention."""
+    if g.chance(0.4):  # a mask over fixed lengths is a constant before any pass sees it
+        x = g.input(np.float32, [g.pick(1, 2, g.dim()), g.free_dim(), g.size()])
     need(x.rank >= 2 and least(x.shape[-2]))
     x = g.bounded(g.floating(x))
     if x.rank == 3 and g.chance(0.7):
@@ -47,7 +49,7 @@ def _counted(g: Grower, dim: Dim) -> Tensor:
 def _shown(g: Grower, scores: Tensor) -> Tensor:
     """Which keys each query sees."""
     (queries, keys), reach = scores.shape[-2:], g.pick(0, 0, 0, 1, -1, 3)
-    kind = g.pick("any", "constant", "positions", "cut", "both")
+    kind = g.pick("any", "constant", "positions", "positions", "cut", "both")
     if kind == "any":
         return g.input(bool, g.thinned(scores.shape))
     if kind == "constant":
@@ -55,9 +57,11 @@ def _shown(g: Grower, scores: Tensor) -> Tensor:
         triangle[-1, 0] ^= g.chance(0.1)
         return g.constant(triangle if g.chance(0.9) else ~triangle)
     if kind == "cut":
-        whole, first = g.constant(np.tri(300, 300, reach, bool)), g.pick(0, 0, 2)
-        need(max(np.max(queries), np.max(keys)) < 298)
-        return g.Slice(whole, [first, 0], g.Add(g.lengths([queries, keys]), [first, 0]), shape=[queries, keys])
+        first = g.pick(0, 0, 2)
+        need(max(most(queries), most(keys)) < 200)
+        whole = np.tri(most(queries) + 3, most(keys) + 1, reach, g.pick(bool, np.float32))
+        part = g.Slice(whole, [first, 0], g.Add(g.lengths([queries, keys]), [first, 0]), shape=[queries, keys])
+        return g.Not(g.Equal(part, 0)) if part.is_float and g.chance(0.5) else g.cast(part, bool)
     rows, columns = g.Unsqueeze(_counted(g, queries), [1]), _counted(g, keys)
     mask = g.pick(
         lambda: g.node(g.pick("LessOrEqual", "Less", "Greater"), columns, rows + reach),
@@ -65,14 +69,17 @@ def _shown(g: Grower, scores: Tensor) -> Tensor:
         lambda: g.Not(g.node(g.pick("Greater", "GreaterOrEqual"), columns - rows, reach)),
         lambda: g.node(g.pick("GreaterOrEqual", "LessOrEqual"), rows - columns, reach),
     )()
+    if g.chance(0.2):
+        mask = g.Unsqueeze(mask, list(range(scores.rank - 2))) if scores.rank > 2 else mask
     return g.And(mask, g.input(bool, g.thinned(scores.shape))) if kind == "both" else mask
 
 
 def _masked(g: Grower, scores: Tensor) -> Tensor:
     lowest = float(np.finfo(np.float16 if scores.dtype.itemsize == 2 else np.float32).min)
-    fill = g.constant(g.pick(-np.inf, lowest, max(lowest, -1e9), -1e4, -3), scores.dtype)
+    fill = g.constant(g.pick(-np.inf, -np.inf, lowest, lowest, max(lowest, -1e9), -1e4, -3), scores.dtype)
     shown = _shown(g, scores)
     return g.pick(
+        lambda: g.Where(shown, scores, fill),
         lambda: g.Where(shown, scores, fill),
         lambda: g.Where(g.Not(shown), fill, scores),
         lambda: scores + g.Where(shown, 0, fill),
@@ -81,7 +88,7 @@ def _masked(g: Grower, scores: Tensor) -> Tensor:
     )()
 
 
-@step(6)
+@step(8)
 def spelled_attention(g: Grower, x: Tensor) -> Tensor:
     q, k, v = _operands(g, x)
     need(not isinstance(k.shape[-2], str))

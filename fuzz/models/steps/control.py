@@ -10,6 +10,7 @@ from onnx import helper
 from fuzz.models.grower import Grower, step
 from fuzz.models.shapes import broadcasts_to, joined, least, most, need, sizes
 from fuzz.models.sketch import Tensor, code
+from fuzz.models.steps.products import layer
 
 _DEEPEST = 2
 _MOST_TURNS = 64
@@ -111,8 +112,8 @@ def loop_over_rows(g: Grower, x: Tensor) -> Tensor:
     with _body(g):
         turn, going = g.tensor(np.int64, ()), g.tensor(bool, ())
         given = g.name() if way == "sequence" else Tensor(g, g.name(), x.dtype, x.shape)
-        row = g.Gather(given if way == "in place" and g.chance(0.5) else x, turn)
-        y = g.grow(row, g.pick(1, 2))[-1]
+        row = g.Gather(given if way == "in place" and g.chance(0.5) else x, g.pick(turn, turn, -1 - turn, turn * 0))
+        y = g.grow(g.insist(layer, row) if g.chance(0.3) else row, g.pick(0, 1, 2))[-1]
         if way == "sequence":
             need(not any(isinstance(dim, str) for dim in y.shape))
             passed = g.untyped("SequenceInsert", [given, y]).output[0]

@@ -55,7 +55,8 @@ def variadic(g: Grower, x: Tensor) -> Tensor:
 def power(g: Grower, x: Tensor) -> Tensor:
     if g.chance(0.5):
         return g.Pow(x, g.pick(0, 1, 2, 2, 3, 4))
-    need(x.is_float)
+    if not x.is_float:
+        return g.Pow(g.Mod(x, 5) - 2, g.Mod(g.partner(x), 9))
     return g.Pow(g.positive(x), g.pick(0.5, -0.5, -1, -2, 1.5) if g.chance(0.7) else g.Tanh(g.partner(x)))
 
 
@@ -113,8 +114,12 @@ def logic(g: Grower, x: Tensor) -> Tensor:
 
 @step(3)
 def bits(g: Grower, x: Tensor) -> Tensor:
+    if x.dtype.kind not in "iu":
+        x = g.input(g.pick(*INTEGERS), x.shape) if g.chance(0.3) else x
     need(x.dtype.kind in "iu")
-    operator = g.pick("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "BitShift", "Mod", "Mod", "Abs", "Neg")
+    operator = g.pick(
+        "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "BitShift", "BitShift", "Mod", "Mod", "Abs", "Neg"
+    )
     if operator == "BitShift":
         return g.BitShift(x, g.Mod(g.partner(x), 8 * x.dtype.itemsize), direction=g.pick("LEFT", "RIGHT"))
     if operator == "Mod":

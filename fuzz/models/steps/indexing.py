@@ -96,7 +96,8 @@ def reverse_sequences(g: Grower, x: Tensor) -> Tensor:
 
 @step(0.5)
 def distinct_values(g: Grower, x: Tensor) -> Tensor:
-    need(not x.is_float and most(*x.shape) <= _LARGEST_SELECTED)
+    need(most(*x.shape) <= _LARGEST_SELECTED)
+    x = g.Round(g.bounded(x) * 3) if x.is_float else x
     node = g.untyped("Unique", [x], 4, sorted=g.pick(0, 1))
     place = g.random.randrange(4)
     return g.tensor(np.int64 if place else x.dtype, [g.name()], node.output[place])

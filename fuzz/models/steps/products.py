@@ -3,7 +3,7 @@
 import numpy as np
 
 from fuzz.models.grower import Grower, step
-from fuzz.models.shapes import fixed, least, need
+from fuzz.models.shapes import fixed, least, most, need
 from fuzz.models.sketch import Tensor
 
 
@@ -68,9 +68,11 @@ def einsum(g: Grower, x: Tensor) -> Tensor:
     return g.Einsum(x, other, equation=equation, shape=[dims[letter] for letter in kept])
 
 
-@step(0.6)
+@step()
 def recurrent(g: Grower, x: Tensor) -> list[Tensor]:
-    need(x.rank == 3 and x.dtype == np.float32 and all(map(least, x.shape)))
+    if x.rank != 3:
+        x = g.input(np.float32, [g.pick(1, 3, g.free_dim()), g.pick(1, 1, g.dim()), g.size()])
+    need(x.dtype == np.float32 and most(x.shape[0]) < 40 and all(map(least, x.shape)))
     operator, gates = g.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4))
     direction, hidden, width = g.pick("forward", "reverse", "bidirectional"), g.size(), fixed(x.shape[2])
     sides = 1 + (direction == "bidirectional")
@@ -79,5 +81,8 @@ def recurrent(g: Grower, x: Tensor) -> list[Tensor]:
     lengths = g.indices(x.shape[0], [x.shape[1]], signed=False, dtype=np.int32) + 1 if g.chance(0.3) else None
     state = g.weights(x.dtype, [sides, x.shape[1], hidden]) if g.chance(0.5) else None
     options = {"linear_before_reset": g.pick(0, 1)} if operator == "GRU" else {}
+    options |= {"clip": 0.7} if g.chance(0.15) else {}
     operands = [x, *weights, bias, lengths, state]
+    if operator == "LSTM" and g.chance(0.3):
+        operands += [g.weights(x.dtype, [sides, x.shape[1], hidden]), g.weights(x.dtype, [sides, 3 * hidden])]
     return g.node(operator, *operands, hidden_size=hidden, direction=direction, outputs=2, **options)[::-1]

@@ -10,7 +10,8 @@ from ml_dtypes import bfloat16, int4, uint4
 from fuzz.models.grower import Grower, step
 from fuzz.models.shapes import fixed, need
 from fuzz.models.sketch import Tensor, code
-from fuzz.models.steps.windows import filters, image, window
+from fuzz.models.steps.movement import concat, cut, pad, transpose
+from fuzz.models.steps.windows import filters, image, padded, pool, resize, window
 
 Scaling = tuple[np.ndarray, np.ndarray]
 
@@ -79,20 +80,22 @@ def _layer(g: Grower, x: Tensor, is_convolution: bool) -> tuple[list[int], int, 
 
 @step(4)
 def dequantised_layers(g: Grower, x: Tensor) -> list[Tensor]:
-    is_convolution = g.chance(0.5)
+    is_convolution, has_bias, has_relu, is_requantised = map(g.chance, (0.5, 0.6, 0.4, 0.6))
     levels, scaling = _levels(g, image(g, x) if is_convolution else x)
     x, results = g.DequantizeLinear(levels, *scaling), []
-    for _ in range(g.pick(1, 1, 1, 2)):
+    if g.chance(0.3):
+        x = g.insist(g.pick(padded, pool, resize) if is_convolution else g.pick(concat, cut, pad, transpose), x)
+    for _ in range(g.pick(1, 1, 2, 3)):  # siblings, which are merged as far as they are alike
         shape, axis, depth, attributes = _layer(g, x, is_convolution)
         stored, (scale, zero) = _weights(g, shape, axis, depth)
         y = g.node(
             "Conv" if is_convolution else "MatMul", x, g.DequantizeLinear(stored, scale, zero, axis=axis), **attributes
         )
-        if g.chance(0.6):
+        if has_bias != g.chance(0.1):
             bias = g.DequantizeLinear(g.values(np.int32, [shape[axis]], may_be_wild=False), scale * scaling[0], axis=0)
             y = y + g.reshape(bias, [shape[axis], *[1] * (len(shape) - 2)])
-        y = g.Relu(y) if g.chance(0.4) else y
-        if g.chance(0.7):
+        y = g.pick(g.Relu(y), g.Clip(y, 0, 6)) if has_relu != g.chance(0.1) else y
+        if is_requantised:
             requantised, after = _levels(g, y)
             y = g.DequantizeLinear(requantised, *after)
         results.append(y)
@@ -116,12 +119,18 @@ def integer_layer(g: Grower, x: Tensor) -> Tensor:
 
 
 @step(3)
-def compact_weights(g: Grower, x: Tensor) -> Tensor:
+def compact_weights(g: Grower, x: Tensor) -> Tensor | list[Tensor]:
     need(x.rank and x.dtype == np.float32)
     if g.chance(0.7):
         x = g.input(x.dtype, [*g.shape(g.pick(0, 1, 1, 2))[:2], g.pick(64, 100, 128, 255, 257, 512)])
+    need(fixed(x.shape[-1]))
+    if g.chance(0.15):
+        return [g.insist(_times_compact_weights, x) for _ in range(2)]
+    return _times_compact_weights(g, x)
+
+
+def _times_compact_weights(g: Grower, x: Tensor) -> Tensor:
     depth = fixed(x.shape[-1])
-    need(depth)
     width = g.size() + (_LARGE_WEIGHTS // 2 // depth if depth >= 32 else 0)
     if g.chance(0.25):
         halves = (g.numbers.standard_normal([depth, width]) / depth**0.5).astype(g.pick(np.float16, bfloat16))
@@ -134,6 +143,12 @@ def compact_weights(g: Grower, x: Tensor) -> Tensor:
         scales, sizes = _scaling(g, np.uint8, (width, blocks), 2.0**-bits)[0], {"K": depth, "N": width}
         shape = x.with_dim(-1, width)
         return g.microsoft("MatMulNBits", x, packed, scales, zeros, bits=bits, block_size=block, shape=shape, **sizes)
+    if g.chance(0.3):  # spelled out, and stored the other way round
+        stored, (scale, zero) = _weights(g, [width, depth], 0, depth)
+        name = g.untyped("Cast", [stored], to=code(x.dtype)).output[0]
+        for operator, operand in (("Sub", zero), ("Mul", scale)):
+            name = g.untyped(operator, [name, operand.astype(x.dtype).reshape(-1, 1)]).output[0]
+        return x @ Tensor(g, g.untyped("Transpose", [name]).output[0], x.dtype, (depth, width))
     if g.chance(0.5):
         stored, scaling = _weights(g, [depth, width], axis := g.pick(0, 1, 1), depth)
         return x @ _dequantised(g, stored, scaling, axis=axis)

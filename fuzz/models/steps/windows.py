@@ -59,7 +59,7 @@ def filters(g: Grower, x: Tensor, kernel: list[int]) -> tuple[list[int], int]:
     return [groups * each, channels // groups, *kernel], groups
 
 
-def _convolved(g: Grower, x: Tensor, shape: list[int], **attributes: Any) -> Tensor:
+def convolved(g: Grower, x: Tensor, shape: list[int], **attributes: Any) -> Tensor:
     bias = g.weights(x.dtype, shape[:1]) if g.chance(0.6) else None
     return g.Conv(x, g.weights(x.dtype, shape, math.prod(shape[1:])), bias, **attributes)
 
@@ -68,13 +68,13 @@ def _convolved(g: Grower, x: Tensor, shape: list[int], **attributes: Any) -> Ten
 def convolution(g: Grower, x: Tensor) -> Tensor:
     x = g.floating(image(g, x))
     if g.chance(0.12):
-        x = _padded(g, x)
+        x = padded(g, x)
     attributes = window(g, x)
     shape, groups = filters(g, x, attributes["kernel_shape"])
-    return _convolved(g, x, shape, group=groups, **attributes)
+    return convolved(g, x, shape, group=groups, **attributes)
 
 
-def _padded(g: Grower, x: Tensor) -> Tensor:
+def padded(g: Grower, x: Tensor) -> Tensor:
     sides = [[0, g.pick(0, 0, 0, 0, 1), *(g.pick(0, 1, 2) for _ in x.shape[2:])] for _ in range(2)]
     return g.Pad(x, sides[0] + sides[1], g.pick(None, 0, 0, 1))
 
@@ -93,7 +93,7 @@ def block(g: Grower, x: Tensor) -> Tensor:
             continue
         shape = [channels, 1] if kind == "d" else [g.pick(wide, fixed(x.shape[1])), channels]
         need(most(*y.shape) * shape[0] * size**count <= _MOST_MULTIPLIES * (channels if kind == "d" else 1))
-        y = _convolved(g, y, shape + [size] * count, group=channels // shape[1], **attributes)
+        y = convolved(g, y, shape + [size] * count, group=channels // shape[1], **attributes)
         y = g.Relu(y) if g.chance(0.5) else y
     return x + y if x.shape == y.shape and g.chance(0.6) else y
 
@@ -118,7 +118,7 @@ def pool(g: Grower, x: Tensor) -> Tensor | list[Tensor]:
     if g.chance(0.2):
         return g.node(g.pick("GlobalAveragePool", "GlobalMaxPool"), x)
     if g.chance(0.15):
-        x = _padded(g, x)
+        x = padded(g, x)
     attributes = window(g, x, is_pool=True)
     if g.opset >= 22 and "pads" in attributes:  # older shape inference counts a window that starts in the padding
         attributes["ceil_mode"] = g.pick(0, 1)
@@ -161,7 +161,7 @@ def sample_grid(g: Grower, x: Tensor) -> Tensor:
 def squeeze_and_excite(g: Grower, x: Tensor) -> Tensor:
     x = g.floating(image(g, x))
     channels = fixed(x.shape[1])
-    gate = _convolved(g, g.GlobalAveragePool(x), [channels, channels, *[1] * (x.rank - 2)])
+    gate = convolved(g, g.GlobalAveragePool(x), [channels, channels, *[1] * (x.rank - 2)])
     excited = x * g.node(g.pick("Sigmoid", "HardSigmoid"), gate)
     return x + excited if g.chance(0.5) else excited
 
@@ -175,7 +175,7 @@ def inception(g: Grower, x: Tensor) -> Tensor:
         attributes = {"kernel_shape": [size] * count, "pads": [size // 2] * 2 * count}
         need(most(*x.shape) * width * size**count <= _MOST_MULTIPLIES)
         shape = [width, fixed(x.shape[1]), *[size] * count]
-        parts.append(_convolved(g, x, shape, **attributes) if g.chance(0.75) else g.MaxPool(x, **attributes))
+        parts.append(convolved(g, x, shape, **attributes) if g.chance(0.75) else g.MaxPool(x, **attributes))
     y = g.Concat(*parts, axis=1)
     if fixed(y.shape[1]) % 2 or g.chance(0.6):
         return y
