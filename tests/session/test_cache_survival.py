@@ -197,6 +197,13 @@ def test_a_large_model_replaced_with_its_size_and_time(tmp_path):
         old.update_weights({"w": TABLE})
 
 
+def test_steps_on_numpy_outlast_their_file(tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(LARGE)
+    session = Session(path, devices=["reference"])
+    overwrite(path, 0, lookup(-TABLE))
+    check(session)
+
+
 def test_a_model_replaced_while_it_compiles_does_not_poison_the_cache(tmp_path, monkeypatch):
     (path := tmp_path / "model.onnx").write_bytes(LARGE)
     with monkeypatch.context() as patch:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import mmap
 import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -133,6 +134,7 @@ def program(
     links = [Link(programs[key], stage.reads, stage.writes) for key, stage in zip(keys, stages)]
     whole = _joined(links, planned, graph)
     whole.steps = tuple(map(precisions.explain, whole.steps))
+    _leave_the_files(stages, whole.steps)
     if observe := observer.get():
         observe(whole.steps, planned)
     return whole
@@ -188,6 +190,20 @@ def ties_of(inputs: Sequence[Value]) -> list[list[tuple[int, int]]]:
             if isinstance(dim, Expr):
                 places[dim].append((index, axis))
     return [tie for tie in places.values() if len(tie) > 1]
+
+
+def _leave_the_files(stages: Sequence[Stage], steps: Sequence[Step]) -> None:
+    """Copy the mapped constants that NumPy reads in each run: the model's files may be overwritten meanwhile."""
+    if not (names := {step.name for step in steps if step.device == "reference"}):
+        return
+    nodes = (node for stage in stages for node in stage.graph.walk() if node.name in names)
+    for value in (value for node in nodes for value in node.inputs):
+        owner: Any = value.data
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        if value.data is not None and isinstance(getattr(owner, "obj", owner), mmap.mmap):
+            value.data = value.data.copy()
+            value.data.flags.writeable = False
 
 
 def _fingerprint(graph: Graph) -> str:
