@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sporeling.graph.checks import Check
 from sporeling.graph.dims import Dim, Expr, Shape, is_symbol
 from sporeling.graph.op import Op
-from sporeling.graph.types import Array, DType, OptionalType, TensorType, Type, UnknownType, symbols_of_type
+from sporeling.graph.types import Array, DType, TensorType, Type, UnknownType, symbols_of_type, unwrapped
 
 
 class NotStatic(Exception):
@@ -42,7 +42,7 @@ class Value:
 
     @property
     def dtype(self) -> DType:
-        known = self.type.item if isinstance(self.type, OptionalType) else self.type
+        known = unwrapped(self.type)
         if known.dtype is None:
             raise NotStatic(f"the type of {self.name or 'a value'} is unknown")
         return known.dtype
@@ -113,6 +113,11 @@ class Graph:
     parameters: tuple[Expr, ...] = ()
     name: str = field(default="main")
 
+    @property
+    def local_symbols(self) -> frozenset[Expr]:
+        """The parameters, and the symbols that the nodes bind."""
+        return frozenset(self.parameters).union(*(node.op.binds for node in self.nodes))
+
     @cached_property
     def free_symbols(self) -> frozenset[Expr]:
         """The symbols that an enclosing graph binds."""
@@ -121,7 +126,7 @@ class Graph:
             *(check.symbols for check in self.checks),
             *(symbols_of_type(value.type) for value in self.inputs + self.outputs),
         )
-        return used.difference(self.parameters, *(node.op.binds for node in self.nodes))
+        return used - self.local_symbols
 
     @cached_property
     def users(self) -> dict[Value, list[Node | None]]:
@@ -180,6 +185,6 @@ class Graph:
 
 def whole_symbols(values: tuple[Value, ...]) -> tuple[Expr, ...]:
     """The symbols that stand as whole dimensions of these tensors, in order."""
-    types = (value.type.item if isinstance(value.type, OptionalType) else value.type for value in values)
+    types = (unwrapped(value.type) for value in values)
     dims = (dim for type_ in types if isinstance(type_, TensorType) for dim in type_.shape)
     return tuple(dict.fromkeys(dim for dim in dims if isinstance(dim, Expr) and is_symbol(dim)))

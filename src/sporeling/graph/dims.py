@@ -254,7 +254,7 @@ def complexity(dim: Dim) -> int:
     return sum(3 if atom.operands else 1 for atom in _atoms_of(dim)) + len(dim.terms) if isinstance(dim, Expr) else 0
 
 
-OPERATIONS: Mapping[str, Callable[[Any, Any], Any]] = {"//": floor_div, "%": modulo, "min": minimum, "max": maximum}
+_OPERATIONS: Mapping[str, Callable[[Any, Any], Any]] = {"//": floor_div, "%": modulo, "min": minimum, "max": maximum}
 
 
 def substitute(dim: Dim, values: Mapping[Expr, Dim] | Mapping[Expr, int]) -> Dim:
@@ -264,7 +264,7 @@ def substitute(dim: Dim, values: Mapping[Expr, Dim] | Mapping[Expr, int]) -> Dim
     def of_atom(atom: Atom) -> Dim:
         if atom not in known:
             if atom.operands:
-                known[atom] = OPERATIONS[atom.kind](*map(of_dim, atom.operands))
+                known[atom] = _OPERATIONS[atom.kind](*map(of_dim, atom.operands))
             else:
                 known[atom] = values.get(_of(atom), _of(atom))
         return known[atom]

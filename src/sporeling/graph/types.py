@@ -89,6 +89,11 @@ class UnknownType:
 Type: TypeAlias = TensorType | ListType | OptionalType | UnknownType
 
 
+def unwrapped(type_: Type) -> TensorType | ListType | UnknownType:
+    """What an optional holds; any other type as it is."""
+    return type_.item if isinstance(type_, OptionalType) else type_
+
+
 def symbols_of_type(type_: Type) -> frozenset[Expr]:
     match type_:
         case TensorType(_, shape) | ListType(_, shape):

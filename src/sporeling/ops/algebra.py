@@ -9,9 +9,8 @@ import numpy as np
 
 from sporeling.errors import ModelError, RunError
 from sporeling.graph import Array, Check, Dim, Op, TensorType
-from sporeling.ops.numpy_math import widen
-from sporeling.ops.reduction import expect_float, precise
-from sporeling.ops.shapes import numbers
+from sporeling.ops.numpy_math import precise, widen
+from sporeling.ops.shapes import expect_float, numbers
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from sporeling.errors import InputError, ModelError, RunError
-from sporeling.graph import Check, Expr, Graph, Node, Op, OptionalType, TensorType, Value
+from sporeling.graph import Check, Expr, Graph, Node, Op, TensorType, Value
 from sporeling.graph.dims import LARGEST, evaluate
+from sporeling.graph.types import unwrapped
 from sporeling.ops.symbolic import Bind
 
 Symbols = dict[Expr, int]
@@ -91,7 +92,7 @@ def bind_shapes(targets: Sequence[Expr], values: Sequence[Value], contents: Sequ
     """Give each target the size that it stands for in the shapes of `values`; 0 if its optional is absent."""
     symbols.update(dict.fromkeys(targets, 0))
     for value, content in zip(values, contents) if targets else ():
-        type_ = value.type.item if isinstance(value.type, OptionalType) else value.type
+        type_ = unwrapped(value.type)
         if isinstance(type_, TensorType) and content is not None:
             sizes = zip(type_.shape, content.shape)
             symbols.update((dim, size) for dim, size in sizes if isinstance(dim, Expr) and dim in targets)

@@ -10,6 +10,7 @@ from sporeling.errors import ModelError
 from sporeling.graph import Dim, Expr, ListType, OptionalType, TensorType, Type, UnknownType, Value
 from sporeling.graph.dims import substitute, symbol, symbols_of
 from sporeling.graph.op import map_dims
+from sporeling.graph.types import unwrapped
 from sporeling.ops.lists import OptionalMake, join_lists
 from sporeling.ops.recorder import Recorder
 
@@ -43,7 +44,7 @@ class Joined:
 
         def join(types: Sequence[Any]) -> Any:
             if any(isinstance(type_, OptionalType) for type_ in types):
-                return OptionalType(join([type_.item if isinstance(type_, OptionalType) else type_ for type_ in types]))
+                return OptionalType(join([unwrapped(type_) for type_ in types]))
             dtypes, kinds = {type_.dtype for type_ in types}, set(map(type, types))
             if len(dtypes) > 1:
                 return UnknownType()
@@ -87,7 +88,7 @@ def sizes_given(parameters: Collection[Expr], declared: Sequence[Type], given: S
     """What the parameters in the declared types stand for, when values of the given types are passed."""
     sizes: dict[Expr, Dim] = {}
     for pair in zip(declared, given):
-        wanted, actual = (type_.item if isinstance(type_, OptionalType) else type_ for type_ in pair)
+        wanted, actual = (unwrapped(type_) for type_ in pair)
         if isinstance(wanted, TensorType) and isinstance(actual, TensorType):
             sizes.update((p, d) for p, d in zip(wanted.shape, actual.shape) if isinstance(p, Expr) and p in parameters)
     return sizes

@@ -10,6 +10,7 @@ from sporeling.graph.types import is_float
 from sporeling.ops.elementwise import Cast
 from sporeling.ops.interpret import apply_reference
 from sporeling.ops.movement import Reshape, Slice, Transpose
+from sporeling.ops.shapes import inverse_perm
 
 
 def label(value: Value, labels: Iterable[Label]) -> None:
@@ -44,7 +45,7 @@ def label_all(graph: Graph) -> None:
 
 def _undone(op: Op, inputs: tuple[Value, ...]) -> tuple[Label, ...]:
     if isinstance(op, Transpose):
-        back: Op = Transpose(tuple(map(op.perm.index, range(len(op.perm)))))
+        back: Op = Transpose(inverse_perm(op.perm))
     elif isinstance(op, Reshape):
         back = Reshape(inputs[0].shape)
     else:

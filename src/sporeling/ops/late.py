@@ -11,7 +11,7 @@ import numpy as np
 from sporeling.errors import InputError, ModelError, RunError
 from sporeling.graph import Expr, ListType, NotStatic, OptionalType, TensorType, Type, UnknownType, Value
 from sporeling.graph.core import whole_symbols
-from sporeling.graph.types import FLOAT32, symbols_of_type
+from sporeling.graph.types import FLOAT32, symbols_of_type, unwrapped
 from sporeling.ops.interpret import Nested, interpret
 from sporeling.ops.recorder import Recorder
 
@@ -72,7 +72,7 @@ def _fits(content: Any, type_: TensorType) -> bool:
 
 def _type_of(content: Any, declared: Type) -> Type:
     if isinstance(declared, OptionalType) or content is None:
-        item = declared.item if isinstance(declared, OptionalType) else declared
+        item = unwrapped(declared)
         inner = item if content is None else _type_of(content, item)
         assert not isinstance(inner, OptionalType)
         return OptionalType(inner)

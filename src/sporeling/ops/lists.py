@@ -15,7 +15,7 @@ import numpy as np
 from sporeling.errors import ModelError, RunError
 from sporeling.graph import Array, Check, Dim, DType, Expr, ListType, Op, OptionalType, TensorType, Type, UnknownType
 from sporeling.graph.dims import symbol
-from sporeling.graph.types import BOOL, INT64, is_integer
+from sporeling.graph.types import BOOL, INT64, is_integer, unwrapped
 from sporeling.ops.shapes import normal_axis, numbers
 
 Items = list[Array | None]
@@ -297,7 +297,7 @@ class OptionalHas(Op):
 @dataclass(frozen=True)
 class OptionalGet(Op):
     def infer(self, optional: Type) -> Type:
-        return optional.item if isinstance(optional, OptionalType) else optional
+        return unwrapped(optional)
 
     def reference(self, optional: Any) -> Any:
         if optional is None:

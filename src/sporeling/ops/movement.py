@@ -12,13 +12,9 @@ from sporeling.errors import ModelError
 from sporeling.graph import Array, Check, Dim, Op, Shape, TensorType
 from sporeling.graph.dims import complexity, equal, maximum, minimum
 from sporeling.graph.types import describe_shape
-from sporeling.ops.shapes import expect_rank, expect_same_dtype, numbers
+from sporeling.ops.shapes import expect_rank, expect_same_dtype, numbers, sizes_not_negative
 
 _LONGEST_SHOWN = 5  # the complexity of a dimension in a message
-
-
-def _not_negative(shape: Shape) -> Iterator[Check]:
-    return (Check(dim, ">=", 0, f"dimension {axis} of the result") for axis, dim in enumerate(shape))
 
 
 @dataclass(frozen=True)
@@ -30,7 +26,7 @@ class Reshape(Op):
         return x.with_shape(self.shape)
 
     def requires(self, x: TensorType) -> Iterator[Check]:
-        yield from _not_negative(self.shape)
+        yield from sizes_not_negative(self.shape)
         shown = describe_shape(tuple(None if complexity(dim) > _LONGEST_SHOWN else dim for dim in self.shape))
         yield Check(x.size, "==", self.infer(x).size, f"the number of elements for {shown}")
 
@@ -86,7 +82,7 @@ class Expand(Op):
         return x.with_shape(self.shape)
 
     def requires(self, x: TensorType) -> Iterator[Check]:
-        yield from _not_negative(self.shape)
+        yield from sizes_not_negative(self.shape)
         for axis, (given, wanted) in enumerate(zip(x.shape, self.shape[len(self.shape) - x.rank :])):
             if given not in (1, wanted):
                 stretched = given + equal(given, 1) * (wanted - 1)

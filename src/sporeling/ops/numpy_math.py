@@ -66,3 +66,8 @@ class NumpyMath:
         x = np.trunc(x.astype(np.float64))
         inside = np.where((x > wide.min) & (x < wide.max), x, 0).astype(wide.dtype)
         return np.where(x >= wide.max, wide.max, np.where(x <= wide.min, wide.min, inside)).astype(dtype)
+
+
+def precise(x: Array) -> Array:
+    """Long sums are taken in float64, so that the reference is the better side of every comparison."""
+    return x.astype(np.float64) if is_float(x.dtype) else x

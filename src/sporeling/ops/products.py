@@ -10,8 +10,8 @@ import numpy as np
 from sporeling.errors import ModelError
 from sporeling.graph import Array, Check, Dim, Op, TensorType
 from sporeling.ops.numpy_math import widen
-from sporeling.ops.reduction import Softmax, expect_float
-from sporeling.ops.shapes import broadcast_shapes, expect_same_dtype
+from sporeling.ops.reduction import Softmax
+from sporeling.ops.shapes import broadcast_shapes, expect_float, expect_same_dtype
 
 
 @dataclass(frozen=True)

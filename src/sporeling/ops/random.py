@@ -14,7 +14,7 @@ from sporeling.errors import ModelError
 from sporeling.graph import Array, Check, DType, Op, Shape, TensorType
 from sporeling.graph.types import FLOAT32, is_float
 from sporeling.ops.numpy_math import NumpyMath, working_dtype
-from sporeling.ops.shapes import numbers
+from sporeling.ops.shapes import numbers, sizes_not_negative
 
 UINT64 = np.dtype(np.uint64)
 
@@ -35,7 +35,7 @@ class Random(Op):
         return TensorType(self.dtype, self.shape)
 
     def requires(self) -> Iterator[Check]:
-        return (Check(dim, ">=", 0, f"dimension {axis} of the result") for axis, dim in enumerate(self.shape))
+        return sizes_not_negative(self.shape)
 
     def new_key(self) -> int:
         return secrets.randbits(64) if self.seed is None else int(np.float64(self.seed).view(np.uint64))

@@ -1,30 +1,25 @@
-"""LSTM, GRU and plain recurrent layers. Gates are in ONNX's order: i, o, f, c for an LSTM and z, r, h for a GRU."""
+"""LSTM, GRU and plain recurrent cells. Gates are in ONNX's order: i, o, f, c for an LSTM and z, r, h for a GRU."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from sporeling.errors import ModelError, RunError
-from sporeling.graph import Array, Check, Dim, Op, Shape, TensorType, Value
-from sporeling.graph.types import INT64
-from sporeling.ops.builder import GraphBuilder
+from sporeling.errors import RunError
+from sporeling.graph import Array, Dim, Op, TensorType
 from sporeling.ops.formulas import FORMULAS
 from sporeling.ops.numpy_math import NumpyMath, widen
-from sporeling.ops.reduction import expect_float
-from sporeling.ops.shapes import expect_rank, expect_same_dtype
+from sporeling.ops.shapes import expect_float, expect_same_dtype
 
 Cell = Literal["lstm", "gru", "rnn"]
 
 GATES = {"lstm": 4, "gru": 3, "rnn": 1}
-_USUAL_ACTIVATIONS = {"lstm": ("Sigmoid", "Tanh", "Tanh"), "gru": ("Sigmoid", "Tanh"), "rnn": ("Tanh",)}
-_DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 # Each function, and the defaults of as many of alpha and beta as it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
+ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
     **{name: (FORMULAS[name].compute, ()) for name in ("relu", "tanh", "sigmoid", "softplus")},
     "softsign": (lambda m, x: x / (1 + m.abs(x)), ()),
     "leakyrelu": (FORMULAS["leaky_relu"].compute, (0.01,)),
@@ -42,7 +37,7 @@ class Activation:
     parameters: tuple[float, ...] = ()
 
     def __call__(self, m: Any, x: Any) -> Any:
-        return _ACTIVATIONS[self.name][0](m, x, *(m.like(x, number) for number in self.parameters))
+        return ACTIVATIONS[self.name][0](m, x, *(m.like(x, number) for number in self.parameters))
 
 
 @dataclass(frozen=True)
@@ -119,85 +114,3 @@ class Recurrent(Op):
         reset = self.gate(m, 0, xr + h @ wr)
         recalled = reset * (h @ wh + extra[0]) if self.linear_before_reset else (reset * h) @ wh
         return [self.gru(m, xz + h @ wz, xh + recalled, h)]
-
-
-def recurrent(
-    b: GraphBuilder,
-    cell: Cell,
-    x: Value,
-    w: Value,
-    r: Value,
-    bias: Value | None = None,
-    lengths: Value | None = None,
-    h0: Value | None = None,
-    c0: Value | None = None,
-    peepholes: Value | None = None,
-    *,
-    direction: str = "forward",
-    activations: Sequence[str] | None = None,
-    activation_alpha: Sequence[float] | None = None,
-    activation_beta: Sequence[float] | None = None,
-    clip: float | None = None,
-    linear_before_reset: bool = False,
-    input_forget: bool = False,
-    layout: int = 0,
-) -> list[Value]:
-    """A layer as ONNX defines it: y `[T, D, N, H]`, the last h `[D, N, H]` and, of an LSTM, the last c."""
-    if direction not in _DIRECTIONS:
-        raise ModelError(f"the direction must be one of {', '.join(_DIRECTIONS)}, got {direction!r}")
-    for name, value in (("the input", x), ("the recurrent weights", r)):
-        expect_rank(value.tensor, 3, name)
-    initial = [h0, c0] if cell == "lstm" else [h0]
-    if layout:
-        x, initial = b.transpose(x, (1, 0, 2)), [state and b.transpose(state, (1, 0, 2)) for state in initial]
-    (steps, batch, width), hidden, sides = x.shape, r.shape[2], len(_DIRECTIONS[direction])
-    gates = hidden * GATES[cell]
-
-    def fitted(value: Value | None, shape: Shape, subject: str) -> Value:
-        if value is None:
-            return b.expand(b.constant(0, x.dtype), shape)
-        expect_rank(value.tensor, len(shape), subject)
-        for axis, (given, wanted) in enumerate(zip(value.shape, shape)):
-            b.require(Check(given, "==", wanted, f"dimension {axis} of {subject}"))
-        return b.reshape(value, shape)
-
-    w, r = fitted(w, (sides, gates, width), "the weights"), fitted(r, (sides, gates, hidden), "the recurrent weights")
-    bias = fitted(bias, (sides, 2 * gates), "the bias")
-    peepholes = fitted(peepholes, (sides, 3 * hidden if peepholes else 0), "the peepholes")
-    states = [fitted(state, (sides, batch, hidden), "the initial state") for state in initial]
-    counts = b.cast(fitted(lengths, (batch,), "the lengths"), INT64) if lengths else b.from_dims([steps], ())
-    functions = _activations(cell, sides, activations, activation_alpha, activation_beta)
-
-    def of_side(value: Value, side: int) -> Value:
-        return b.squeeze(b.narrow(value, 0, side, 1), [0])
-
-    results = []
-    for side, reverse in enumerate(_DIRECTIONS[direction]):
-        input_bias, state_bias = b.split(of_side(bias, side), 0, [gates, gates])
-        extra = b.reshape(of_side(peepholes, side), (3 if peepholes.shape[1] != 0 else 0, hidden))
-        if cell == "gru" and linear_before_reset:
-            early, late = b.split(state_bias, 0, [2 * hidden, hidden])
-            state_bias, extra = b.pad(early, [0], [hidden]), b.unsqueeze(late, [0])
-        projected = b.matmul(x, b.transpose(of_side(w, side), (1, 0)))
-        projected = b.map("add", projected, b.map("add", input_bias, state_bias))
-        op = Recurrent(cell, next(functions), reverse, clip, bool(linear_before_reset), bool(input_forget))
-        weights, first = b.transpose(of_side(r, side), (1, 0)), [of_side(state, side) for state in states]
-        y, *last = b.apply_many(op, projected, weights, b.expand(counts, (batch,)), extra, *first)
-        if lengths:  # as in ONNX Runtime, an empty sequence ends in a state of zeros
-            last = [b.where(b.unsqueeze(b.map("greater", counts, 0), [1]), state, 0) for state in last]
-        results.append([b.unsqueeze(y, [1]), *(b.unsqueeze(state, [0]) for state in last)])
-    y, *last = (b.concat(parts, 1 if place == 0 else 0) for place, parts in enumerate(zip(*results)))
-    return [b.transpose(y, (2, 0, 1, 3)), *(b.transpose(state, (1, 0, 2)) for state in last)] if layout else [y, *last]
-
-
-def _activations(
-    cell: Cell, sides: int, names: Sequence[str] | None, *parameters: Sequence[float] | None
-) -> Iterator[tuple[Activation, ...]]:
-    """Those of each direction. Alphas and betas go, in order, to the functions that take them."""
-    count = len(_USUAL_ACTIVATIONS[cell])
-    names = names or _USUAL_ACTIVATIONS[cell] * sides
-    if len(names) < count * sides or any(name.lower() not in _ACTIVATIONS for name in names):
-        raise ModelError(f"expected {count * sides} activations among {', '.join(_ACTIVATIONS)}, got {list(names)}")
-    supplies = [iter(numbers or ()) for numbers in parameters]
-    found = [Activation(name, tuple(map(next, supplies, _ACTIVATIONS[name][1]))) for name in map(str.lower, names)]
-    return (tuple(found[side * count : (side + 1) * count]) for side in range(sides))

@@ -11,7 +11,8 @@ import numpy as np
 from sporeling.errors import ModelError
 from sporeling.graph import Array, Check, Dim, DType, Op, TensorType
 from sporeling.graph.types import BOOL, INT64, STRING, is_float
-from sporeling.ops.numpy_math import NumpyMath
+from sporeling.ops.numpy_math import NumpyMath, precise
+from sporeling.ops.shapes import expect_float
 
 ReduceFunction = Literal["sum", "mean", "prod", "min", "max"]
 
@@ -23,16 +24,6 @@ def extreme(dtype: DType, *, highest: bool) -> Any:
     if is_float(dtype):
         return np.inf if highest else -np.inf
     return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
-
-
-def precise(x: Array) -> Array:
-    """Long sums are taken in float64, so that the reference is the better side of every comparison."""
-    return x.astype(np.float64) if is_float(x.dtype) else x
-
-
-def expect_float(x: TensorType) -> None:
-    if not is_float(x.dtype):
-        raise ModelError(f"expected floating-point numbers, got {x.dtype}")
 
 
 @dataclass(frozen=True)

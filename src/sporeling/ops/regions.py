@@ -14,8 +14,8 @@ from sporeling.graph import Array, Check, Op, TensorType
 from sporeling.graph.types import INT64, is_integer
 from sporeling.ops.formulas import FORMULAS
 from sporeling.ops.numpy_math import NumpyMath, widen
-from sporeling.ops.reduction import expect_float, extreme
-from sporeling.ops.shapes import expect_rank
+from sporeling.ops.reduction import extreme
+from sporeling.ops.shapes import expect_float, expect_rank
 from sporeling.ops.windows import Pool, Window, taps
 
 _MOST_SAMPLES = 2**12  # along one side of a region

@@ -13,7 +13,7 @@ from sporeling.graph import Array, Op, TensorType
 from sporeling.graph.types import FLOAT32, INT32, STRING
 from sporeling.ops.fingerprint import fingerprint
 from sporeling.ops.selection import Counted
-from sporeling.ops.shapes import expect_rank
+from sporeling.ops.shapes import expect_rank, expect_text
 
 _LONGEST_SENTENCE, _MOST_GRAMS, _FEATURES = 300, 1 << 20, 1_000_000
 _MARKERS = ("<S>", "<E>", "<S> <E>")
@@ -31,17 +31,12 @@ _REWRITES = (
 )
 
 
-def _expect_text(x: TensorType) -> None:
-    if x.dtype != STRING:
-        raise ModelError(f"expected strings, got {x.dtype}")
-
-
 @dataclass(frozen=True)
 class NormalizeSentences(Op):
     """Lower case, without punctuation or contractions, between a start and an end marker."""
 
     def infer(self, x: TensorType) -> TensorType:
-        _expect_text(x)
+        expect_text(x)
         return x
 
     def reference(self, x: Array) -> Array:
@@ -64,7 +59,7 @@ class SkipGrams(Counted):
     shorter_too: bool
 
     def infer(self, sentence: TensorType) -> TensorType:
-        _expect_text(sentence)
+        expect_text(sentence)
         return TensorType(STRING, (self.count,))
 
     def reference(self, sentence: Array) -> Array:
@@ -88,7 +83,7 @@ class HashFeatures(Op):
     """Each n-gram's hash, and its number of words as a weight. Both are 0 for the bare markers."""
 
     def infer(self, grams: TensorType) -> tuple[TensorType, TensorType]:
-        _expect_text(grams)
+        expect_text(grams)
         return TensorType(INT32, grams.shape), TensorType(FLOAT32, grams.shape)
 
     def reference(self, grams: Array) -> tuple[Array, Array]:

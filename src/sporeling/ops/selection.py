@@ -11,8 +11,7 @@ from sporeling.graph import Array, Check, Dim, Expr, Op, TensorType
 from sporeling.graph.dims import symbol
 from sporeling.graph.types import INT64, STRING, is_float
 from sporeling.ops.numpy_math import widen
-from sporeling.ops.reduction import expect_float
-from sporeling.ops.shapes import expect_rank, expect_same_dtype, numbers
+from sporeling.ops.shapes import expect_float, expect_rank, expect_same_dtype, numbers
 
 
 @dataclass(frozen=True)

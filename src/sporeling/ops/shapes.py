@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sporeling.errors import ModelError
-from sporeling.graph import Dim, Shape, TensorType
+from sporeling.graph import Check, Dim, Shape, TensorType
 from sporeling.graph.dims import complexity
-from sporeling.graph.types import describe_shape
+from sporeling.graph.types import STRING, describe_shape, is_float
 
 
 def normal_axis(axis: int, rank: int) -> int:
@@ -40,3 +40,22 @@ def expect_rank(type_: TensorType, rank: int, subject: str) -> None:
 def numbers(dims: Sequence[Dim]) -> tuple[int, ...]:
     """Dimensions that are known to be plain integers, as those of a resolved operator are."""
     return tuple(int(dim) for dim in dims)  # type: ignore[arg-type]
+
+
+def expect_float(x: TensorType) -> None:
+    if not is_float(x.dtype):
+        raise ModelError(f"expected floating-point numbers, got {x.dtype}")
+
+
+def expect_text(*types: TensorType) -> None:
+    for type_ in types:
+        if type_.dtype != STRING:
+            raise ModelError(f"expected strings, got {type_.dtype}")
+
+
+def sizes_not_negative(shape: Shape) -> Iterator[Check]:
+    return (Check(dim, ">=", 0, f"dimension {axis} of the result") for axis, dim in enumerate(shape))
+
+
+def inverse_perm(perm: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))

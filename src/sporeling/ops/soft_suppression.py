@@ -9,9 +9,8 @@ import numpy as np
 
 from sporeling.graph import Array, Check, TensorType
 from sporeling.graph.types import INT64
-from sporeling.ops.reduction import expect_float
 from sporeling.ops.selection import Counted
-from sporeling.ops.shapes import expect_rank, expect_same_dtype
+from sporeling.ops.shapes import expect_float, expect_rank, expect_same_dtype
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.control import ENDLESS, Fail, Loop, Switch
 from sporeling.ops.functions import NoResultYet, call
 from sporeling.ops.joins import Joined, bound_in, conformed, substituted, types_of
-from sporeling.ops.symbolic import contents
+from sporeling.ops.symbolic import as_dim
 
 __all__ = ["branch", "call", "loop", "switch"]
 
@@ -217,11 +217,6 @@ def _stacked(item: Type, count: Dim) -> Type:
     if not isinstance(item, TensorType | UnknownType):
         raise ModelError(f"a scan output must be a tensor, got {item}")
     return item.with_shape((count, *item.shape)) if isinstance(item, TensorType) else item
-
-
-def as_dim(scalar: Value) -> Dim | None:
-    known = contents(scalar)
-    return None if known is None else known.item()
 
 
 def _scalar(b: GraphBuilder, value: Value, dtype: DType, subject: str) -> Value:

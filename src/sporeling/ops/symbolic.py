@@ -145,3 +145,8 @@ def _arithmetic(op: Op, dtype: DType) -> Callable[..., Dim] | None:
         return None
     special = _LOGIC if dtype == BOOL else _INTEGER if is_integer(dtype) else {}
     return _ANY_TYPE.get(op.function) or special.get(op.function)
+
+
+def as_dim(scalar: Value) -> Dim | None:
+    known = contents(scalar)
+    return None if known is None else known.item()

@@ -15,18 +15,12 @@ from sporeling.graph import Array, DType, Op, TensorType
 from sporeling.graph.types import BOOL, FLOAT32, INT64, STRING, is_float
 from sporeling.ops.numpy_math import NumpyMath, widen
 from sporeling.ops.selection import Counted
-from sporeling.ops.shapes import broadcast_shapes, expect_rank, expect_same_dtype
+from sporeling.ops.shapes import broadcast_shapes, expect_rank, expect_same_dtype, expect_text
 
 
 def _each(function: Callable[..., Any], dtype: DType, *operands: Array) -> Array:
     pairs = np.broadcast(*operands)
     return np.array([function(*items) for items in pairs], dtype).reshape(pairs.shape)
-
-
-def _expect_text(*types: TensorType) -> None:
-    for type_ in types:
-        if type_.dtype != STRING:
-            raise ModelError(f"expected strings, got {type_.dtype}")
 
 
 def compiled(pattern: str) -> re.Pattern[str]:
@@ -44,7 +38,7 @@ class DecodeText(Op):
     """Callers may give strings as UTF-8 bytes."""
 
     def infer(self, x: TensorType) -> TensorType:
-        _expect_text(x)
+        expect_text(x)
         return x
 
     def reference(self, x: Array) -> Array:
@@ -73,7 +67,7 @@ class TextToNumber(Op):
     dtype: DType  # float64, int64 or uint64
 
     def infer(self, x: TensorType) -> TensorType:
-        _expect_text(x)
+        expect_text(x)
         return TensorType(self.dtype, x.shape)
 
     def reference(self, x: Array) -> Array:
@@ -91,7 +85,7 @@ class TextToNumber(Op):
 @dataclass(frozen=True)
 class TextJoin(Op):
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        _expect_text(a, b)
+        expect_text(a, b)
         return a.with_shape(broadcast_shapes(a.shape, b.shape))
 
     def reference(self, a: Array, b: Array) -> Array:
@@ -103,7 +97,7 @@ class TextCase(Op):
     case: Literal["lower", "upper"]
 
     def infer(self, x: TensorType) -> TensorType:
-        _expect_text(x)
+        expect_text(x)
         return x
 
     def reference(self, x: Array) -> Array:
@@ -117,7 +111,7 @@ class TextMatch(Op):
     pattern: re.Pattern[str]
 
     def infer(self, x: TensorType) -> TensorType:
-        _expect_text(x)
+        expect_text(x)
         return TensorType(BOOL, x.shape)
 
     def reference(self, x: Array) -> Array:
@@ -132,7 +126,7 @@ class TextSplit(Counted):
     padding: str = ""
 
     def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
-        _expect_text(x)
+        expect_text(x)
         return x.with_shape((*x.shape, self.count)), TensorType(INT64, x.shape)
 
     def reference(self, x: Array) -> tuple[Array, Array]:

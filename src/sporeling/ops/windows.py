@@ -12,8 +12,8 @@ from sporeling.errors import ModelError
 from sporeling.graph import Array, Check, Dim, Op, Shape, TensorType
 from sporeling.graph.dims import ceil_div, maximum, product
 from sporeling.ops.numpy_math import widen
-from sporeling.ops.reduction import expect_float, extreme
-from sporeling.ops.shapes import expect_rank, expect_same_dtype, numbers
+from sporeling.ops.reduction import extreme
+from sporeling.ops.shapes import expect_float, expect_rank, expect_same_dtype, numbers
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,13 @@ class Window:
     def positions(self, length: Dim) -> Dim:
         return (length + self.before + self.after - self.span) // self.stride + 1
 
+    def covered(self, positions: Dim) -> Dim:
+        """The length that so many positions cover, pads included."""
+        return (positions - 1) * self.stride + self.span
+
     def padded_same(self, length: Dim, *, odd_first: bool = False) -> Window:
         """Padded to give `ceil(length / stride)` positions; an odd pad goes at the end unless `odd_first`."""
-        total = maximum((ceil_div(length, self.stride) - 1) * self.stride + self.span - length, 0)
+        total = maximum(self.covered(ceil_div(length, self.stride)) - length, 0)
         before = total - total // 2 if odd_first else total // 2
         return replace(self, before=before, after=total - before)
 
@@ -138,7 +142,7 @@ class ConvTranspose(Conv):
 
     def output_lengths(self, x: TensorType) -> Shape:
         expect_rank(x, len(self.windows) + 2, "the input")
-        return tuple((n - 1) * w.stride + w.span - w.before - w.after for w, n in zip(self.windows, x.shape[1:-1]))
+        return tuple(w.covered(n) - w.before - w.after for w, n in zip(self.windows, x.shape[1:-1]))
 
     def requires(self, x: TensorType, weights: TensorType) -> Iterator[Check]:
         yield from self._weights_fit(x, weights)
@@ -151,7 +155,7 @@ class ConvTranspose(Conv):
 
     def reference(self, x: Array, weights: Array) -> Array:
         wide = widen(x)
-        lengths = [(n - 1) * w.stride + w.span for w, n in zip(self.windows, x.shape[1:-1])]
+        lengths = numbers([w.covered(n) for w, n in zip(self.windows, x.shape[1:-1])])
         full = np.zeros((x.shape[0], *lengths, weights.shape[0]), wide.dtype)
         for tap, where in _tap_slices(self.windows, x.shape[1:-1]):
             full[where] += _grouped_product(wide, widen(weights[:, *tap]), self.groups)

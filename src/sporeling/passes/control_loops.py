@@ -16,8 +16,8 @@ from sporeling.ops.joins import types_of
 from sporeling.ops.lists import ListInsert, ListMake, ListSet
 from sporeling.ops.movement import Expand, Reshape
 from sporeling.ops.products import MatMul
-from sporeling.ops.structured import as_dim, close_over
-from sporeling.ops.symbolic import Dims
+from sporeling.ops.structured import close_over
+from sporeling.ops.symbolic import Dims, as_dim
 from sporeling.passes.facts import inputs_of
 from sporeling.passes.rewriter import Pass, Rewriter
 
@@ -56,7 +56,7 @@ class _Mover:
         self.b, self.op, self.inner = b, op, GraphBuilder(cautious=True, parent=b)
         body, self.trips = op.body, as_dim(trips)
         self.surely_runs = bool(condition.data) and self.trips is not None and dims.at_least(self.trips, 1)
-        self.local = {*body.parameters, *(target for node in body.nodes for target in node.op.binds)}
+        self.local = body.local_symbols
         self.shared_checks = [check for check in body.checks if check.symbols.isdisjoint(self.local)]
         self.invariant = dict(zip(body.inputs[1 + op.carried :], captured))
         self.varying = {value: self.inner.input(value.type, value.name) for value in body.inputs[: 1 + op.carried]}
@@ -168,8 +168,7 @@ def appended_item(op: Loop, first: Sequence[Value], place: int) -> Value | None:
     at_the_end = isinstance(node.op, ListInsert) and len(node.inputs) == 2
     if not at_the_end and not (isinstance(node.op, ListSet) and counts_turns(node.inputs[1])):
         return None
-    local = {*body.parameters, *(target for other in body.nodes for target in other.op.binds)}
-    return node.inputs[-1] if local.isdisjoint(symbols_of_type(node.inputs[-1].type)) else None
+    return node.inputs[-1] if body.local_symbols.isdisjoint(symbols_of_type(node.inputs[-1].type)) else None
 
 
 def _is_zero(value: Value) -> bool:

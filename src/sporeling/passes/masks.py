@@ -120,9 +120,9 @@ def _cut_from_constant(mask: Value) -> tuple[Slice, Array] | None:
     if not found or found[1].data is None or part.shape != mask.shape or any(scalar(x) is None for x in others):
         return None
     whole = found[1].data
-    return found[0], mask.op.reference(whole, *(x.constant() for x in others)) if isinstance(
-        mask.op, Elementwise
-    ) else whole
+    if isinstance(mask.op, Elementwise):
+        whole = mask.op.reference(whole, *(x.constant() for x in others))
+    return found[0], whole
 
 
 def _plain(b: Rewriter, mask: Value) -> Value:

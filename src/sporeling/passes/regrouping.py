@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sporeling.graph import Dim, Shape, Value, dims
@@ -81,10 +81,6 @@ def regroup(before: Shape, after: Shape) -> Regrouping | None:
             rest[axis] = quotient
             side[axis].append(len(fine))
         fine.append(part)
-
-
-def inverse(perm: Sequence[int]) -> tuple[int, ...]:
-    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 
 def _first_long_axis(shape: list[Dim]) -> int | None:

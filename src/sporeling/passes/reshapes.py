@@ -9,10 +9,10 @@ from sporeling.ops.elementwise import Elementwise
 from sporeling.ops.movement import Concat, Reshape, Slice, Transpose
 from sporeling.ops.products import MatMul
 from sporeling.ops.reduction import Normalize, Reduce, Softmax
-from sporeling.ops.shapes import broadcast_shapes
+from sporeling.ops.shapes import broadcast_shapes, inverse_perm
 from sporeling.ops.windows import Conv, Window
 from sporeling.passes.facts import VIEWS, ends_a_kernel, fills, inputs_of, long_axes, padded_shape, producer, typical
-from sporeling.passes.regrouping import Regrouping, inverse, regroup
+from sporeling.passes.regrouping import Regrouping, regroup
 from sporeling.passes.rewriter import Pass, Rewriter
 from sporeling.passes.transposes import may_cancel
 
@@ -25,7 +25,7 @@ class Shuffle:
     """A reshape of a transpose, as: split `source` into fine axes, reorder those, and merge them."""
 
     def __init__(self, source: Value, perm: tuple[int, ...], regrouping: Regrouping) -> None:
-        stored = [part for axis in inverse(perm) for part in regrouping.before[axis]]
+        stored = [part for axis in inverse_perm(perm) for part in regrouping.before[axis]]
         self.source = source
         self.fine = tuple(regrouping.fine[part] for part in stored)
         self.groups = [tuple(map(stored.index, group)) for group in regrouping.after]  # of each axis of the result
@@ -61,7 +61,7 @@ def sink_transpose_below_reshape(b: Rewriter, op: Reshape, x: Value) -> Value | 
     if order == sorted(order):
         return None
     parts = shuffle.unmerged(b, shuffle.source, [shuffle.groups[axis] for axis in order])
-    return b.transpose(b.reshape(parts, [op.shape[axis] for axis in order]), inverse(order))
+    return b.transpose(b.reshape(parts, [op.shape[axis] for axis in order]), inverse_perm(order))
 
 
 @reshapes.rule(Reshape)
@@ -84,7 +84,7 @@ def reorder_weights_for_flatten(b: Rewriter, op: MatMul, x: Value, weights: Valu
     if [part for group in (*rows, sorted(depth)) for part in group] != list(range(len(shuffle.fine))):
         return None
     split = b.reshape(weights, [*(shuffle.fine[part] for part in depth), weights.shape[1]])
-    reordered = b.reshape(b.transpose(split, [*inverse(depth), len(depth)]), weights.shape)
+    reordered = b.reshape(b.transpose(split, [*inverse_perm(depth), len(depth)]), weights.shape)
     return b.matmul(b.reshape(shuffle.source, x.shape), reordered)
 
 

@@ -85,4 +85,9 @@ def _layer(graph: Graph, product: Node) -> _Layer | None:
         if found and found[1].ndim <= x.rank and found[1].shape[-1:] == (found[1].size,) == weights.shape[1:]:
             layer, readers = _Layer(weights, found[1].ravel(), reader, product.name), graph.users.get(reader.output, [])
     has_epilogue = len(readers) == 1 and readers[0] is not None and isinstance(readers[0].op, Elementwise)
-    return None if has_epilogue and typical(dims.product(x.shape[:-1])) > _FEW_ROWS else layer
+    return None if has_epilogue and needs_its_epilogue(x) else layer
+
+
+def needs_its_epilogue(x: Value) -> bool:
+    """Whether a product with the rows of `x` gains more from fused elementwise work than from being merged."""
+    return typical(dims.product(x.shape[:-1])) > _FEW_ROWS

@@ -18,10 +18,9 @@ from sporeling.ops.movement import Concat, Pad, Reshape, Slice, Transpose
 from sporeling.ops.products import MatMul
 from sporeling.ops.reduction import Accumulate, ArgReduce, Normalize, Reduce, Softmax
 from sporeling.ops.resize import Resize
-from sporeling.ops.shapes import broadcast_shapes
+from sporeling.ops.shapes import broadcast_shapes, inverse_perm
 from sporeling.ops.windows import Conv, Pool
 from sporeling.passes.facts import ends_a_kernel, fills, leading_to, long_axes, padded_shape, producer
-from sporeling.passes.regrouping import inverse
 from sporeling.passes.rewriter import Pass, Rewriter
 
 transposes = Pass()
@@ -78,7 +77,7 @@ def sink_below_concat(b: Rewriter, op: Concat, *parts: Value) -> Value | None:
     perm = _commonest_perm(b, [x for x in parts if x.data is None])
     if perm is None or not may_cancel(b):
         return None
-    return _sunk(b, Concat(perm[op.axis]), [b.transpose(x, inverse(perm)) for x in parts], perm)
+    return _sunk(b, Concat(perm[op.axis]), [b.transpose(x, inverse_perm(perm)) for x in parts], perm)
 
 
 @transposes.rule(*_ALONG_AXES)
@@ -136,14 +135,14 @@ def _sunk(b: Rewriter, op: Op, inputs: Sequence[Value], perm: Perm) -> Value:
 def _before(b: Rewriter, operand: Value, perm: Perm) -> Value:
     if not long_axes(operand.shape):
         return operand
-    return b.transpose(b.reshape(operand, padded_shape(operand.shape, len(perm))), inverse(perm))
+    return b.transpose(b.reshape(operand, padded_shape(operand.shape, len(perm))), inverse_perm(perm))
 
 
 def _with_axes_before(op: Any, perm: Perm) -> Op:
     """The operator that does to a tensor what `op` does to its transpose."""
 
     def moved(items: Sequence[Item]) -> tuple[Item, ...]:
-        return tuple(items[axis] for axis in inverse(perm))
+        return tuple(items[axis] for axis in inverse_perm(perm))
 
     match op:
         case Pad(before, after, mode):

@@ -25,10 +25,11 @@ from sporeling.formats.mindir.messages import (
 )
 from sporeling.formats.mindir.operators import OPERATORS
 from sporeling.formats.model import Model, ReadOptions, Source
+from sporeling.formats.ms.functions import CONTROL
 from sporeling.formats.ms.operators import PRIMITIVES
 from sporeling.formats.ms.program import Function, Port, Program, Step, count_operators
 from sporeling.formats.ms.table import Operator
-from sporeling.formats.ms.translate import CONTROL, translate
+from sporeling.formats.ms.translate import translate
 from sporeling.formats.ms.weights import Levels, channel_axis
 from sporeling.formats.weights import StoredWeights
 

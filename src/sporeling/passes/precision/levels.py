@@ -52,7 +52,7 @@ def picks_elements(op: Op) -> bool:
         case Pool("max", windows):
             return all(meets_the_image(w) or dims.at_least(0, dims.maximum(w.before, w.after)) for w in windows)
         case Resize():
-            return op.mode == "nearest" and op.coordinates != "tf_crop_and_resize"
+            return op.mode == "nearest"
     return isinstance(op, Reshape | Transpose | Slice | Gather)
 
 

@@ -7,17 +7,17 @@ from itertools import accumulate
 
 import numpy as np
 
-from sporeling.graph import Graph, Node, Op, Value, dims
+from sporeling.graph import Graph, Node, Op, Value
 from sporeling.ops.elementwise import Elementwise
 from sporeling.ops.low_precision import CompactMatMul, IntegerMatMul
 from sporeling.ops.movement import Reshape
 from sporeling.ops.shapes import numbers
-from sporeling.passes.facts import inputs_of, padded_shape, typical
+from sporeling.passes.facts import inputs_of, padded_shape
 from sporeling.passes.rewriter import Pass, Rewriter
+from sporeling.passes.siblings import needs_its_epilogue
 
 merged_products = Pass()
 
-_FEW_ROWS = 16  # so few that a launch saved is worth more than an epilogue lost
 _LONGEST_OPERAND = 3  # nodes
 
 Family = tuple[Value, ...]  # values of the source that are computed side by side
@@ -111,4 +111,4 @@ def _extended(graph: Graph, family: Family, positions: dict[Node, int]) -> Famil
         if family not in _operands(following) or not merges(following, _LONGEST_OPERAND):
             break
         family = following
-    return () if following and typical(dims.product(family[0].shape[:-1])) > _FEW_ROWS else family
+    return () if following and needs_its_epilogue(family[0]) else family

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+from sporeling.formats.composites.reductions import log_sum_exp
 from sporeling.formats.mindir.operators.table import OPERATORS
 from sporeling.formats.ms.operators.arithmetic import cast, square
 from sporeling.formats.ms.operators.reduction import extremes, ranked, reduce, running_sum
@@ -117,10 +118,8 @@ def log_softmax(b: GraphBuilder, x: Value, dim: int = -1, dtype: DType | None = 
 
 
 @OPERATORS.add("LogSumExp")
-def log_sum_exp(b: GraphBuilder, x: Value, dim: Ints, keepdim: bool = False) -> Value:
-    peak = b.reduce("max", x, dim)
-    shift = b.where(b.map("less", b.map("abs", peak), math.inf), peak, 0)
-    result = b.map("add", b.map("log", b.reduce("sum", b.map("exp", b.map("sub", x, shift)), dim)), shift)
+def log_of_summed_powers(b: GraphBuilder, x: Value, dim: Ints, keepdim: bool = False) -> Value:
+    result = log_sum_exp(b, x, dim)
     return result if keepdim else b.squeeze(result, dim)
 
 

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Literal
 
+from sporeling.formats.composites.sampling import sampled_on_grid, tensorflow_resize
 from sporeling.formats.mindir.operators.table import OPERATORS
 from sporeling.formats.ms.table import CoordinateTransformMode, Floats
 from sporeling.graph import Shape, Value
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.resize import Coordinates, Resize, scaled_length
 
+# Files name these by text or by number.
+_GRID_MODES = {0: "linear", "bilinear": "linear", 1: "nearest", "nearest": "nearest", 2: "cubic", "bicubic": "cubic"}
+_GRID_PADDINGS = {key: name for number, name in enumerate(("zeros", "border", "reflection")) for key in (number, name)}
+
 
 def _resizing(mode: Literal["nearest", "linear", "cubic"]) -> Callable[..., Value]:
     def convert(
         b: GraphBuilder, x: Value, size: Shape, align_corners: bool = False, half_pixel_centers: bool = False
     ) -> Value:
-        centred: Coordinates = "tf_half_pixel_for_nn" if mode == "nearest" else "half_pixel"
-        coordinates: Coordinates = "align_corners" if align_corners else centred if half_pixel_centers else "asymmetric"
-        op = Resize(
-            (1, 2), tuple(size[-2:]), None, mode, coordinates, "round_prefer_ceil" if align_corners else "floor"
-        )
-        if mode == "cubic" and half_pixel_centers:  # as in TensorFlow
-            op = replace(op, cubic_a=-0.5, exclude_outside=True)
+        op = tensorflow_resize(mode, size[-2:], align_corners=align_corners, half_pixel=half_pixel_centers)
         return b.apply(op, x)
 
     return convert
@@ -71,8 +69,5 @@ def sample_grid(
     padding_mode: Any = "zeros",
     align_corners: bool = False,
 ) -> Value:
-    from sporeling.formats.onnx.converters.sampling import grid_sample  # the same operator; onnx is slow to import
-
-    mode = {0: "bilinear", 1: "nearest", 2: "bicubic"}.get(interpolation_mode, interpolation_mode)
-    padding = {0: "zeros", 1: "border", 2: "reflection"}.get(padding_mode, padding_mode)
-    return grid_sample(b, x, grid, align_corners=align_corners, mode=mode, padding_mode=padding)
+    mode, padding = _GRID_MODES[interpolation_mode], _GRID_PADDINGS[padding_mode]
+    return sampled_on_grid(b, x, grid, mode, padding, align_corners=align_corners)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sporeling.errors import UnsupportedError
-from sporeling.formats import rearrange
+from sporeling.formats.composites import rearrange
 from sporeling.formats.mindir.operators.table import OPERATORS
 from sporeling.formats.ms.operators.arithmetic import cast, promoted
 from sporeling.formats.ms.operators.indexing import scatter

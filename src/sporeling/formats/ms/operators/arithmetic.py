@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 
 from sporeling.errors import ModelError
+from sporeling.formats.composites.basics import along
 from sporeling.formats.ms.table import PRIMITIVES, ActivationType, EltwiseMode, Format, Values
 from sporeling.graph import DType, Value
 from sporeling.graph.types import BOOL, FLOAT32, is_float
@@ -40,11 +41,6 @@ def as_float(b: GraphBuilder, x: Value) -> Value:
 def affine(b: GraphBuilder, x: Value, scale: float, shift: float = 0) -> Value:
     x = x if scale == 1 else b.map("mul", x, scale)
     return x if shift == 0 else b.map("add", x, shift)
-
-
-def along(b: GraphBuilder, vector: Value, x: Value, axis: int) -> Value:
-    """`vector`, shaped to run along one axis of `x`."""
-    return b.reshape(vector, (vector.size, *(1,) * (x.rank - 1 - normal_axis(axis, x.rank))))
 
 
 # Each takes the builder, the input and `alpha`.
@@ -189,7 +185,7 @@ def eltwise(b: GraphBuilder, operands: Values, *, mode: EltwiseMode = "SUM") -> 
 
 @PRIMITIVES.add("BiasAdd")
 def bias_add(b: GraphBuilder, x: Value, bias: Value, format_: Format | None = None, *, channels_first: bool) -> Value:
-    return combine(b, "add", x, along(b, bias, x, 1) if channels_first and format_ != "NHWC" else bias)
+    return combine(b, "add", x, along(b, bias, 1, x.rank) if channels_first and format_ != "NHWC" else bias)
 
 
 @PRIMITIVES.add("ScaleFusion")
@@ -214,7 +210,7 @@ def prelu(b: GraphBuilder, x: Value, slope: Value, *, channels_first: bool) -> V
     axis = 1 if channels_first else -1
     is_vector = slope.rank == 1 or (sum(dim != 1 for dim in slope.shape) == 1 and x.rank > 2)
     if is_vector and x.rank > 1 and (slope.size == x.shape[axis] or not isinstance(x.shape[axis], int)):
-        slope = along(b, slope, x, axis)
+        slope = along(b, slope, axis, x.rank)
     return b.map("leaky_relu", x, slope)
 
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from sporeling.errors import ModelError
-from sporeling.formats.detection import detections
+from sporeling.formats.composites.detection import detections, suppressed
 from sporeling.formats.ms.operators.arithmetic import affine
 from sporeling.formats.ms.table import PRIMITIVES, Floats, ResizeMethod, fixed
 from sporeling.graph import Dim, Shape, Value
@@ -15,7 +15,6 @@ from sporeling.graph.types import FLOAT32, INT32, INT64
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.indexing import GatherND
 from sporeling.ops.regions import RoiPool
-from sporeling.ops.selection import NonMaxSuppression
 
 
 @PRIMITIVES.add("NonMaxSuppression")
@@ -29,14 +28,7 @@ def suppress(
     *,
     center_point_box: bool = False,
 ) -> Value:
-    if center_point_box:
-        centres, sizes = b.split(boxes, -1, [2, 2])
-        boxes = b.concat([b.map("add", centres, affine(b, sizes, half)) for half in (-0.5, 0.5)], -1)
-    limits = (
-        b.constant(default, dtype) if given is None else b.cast(b.reshape(given, ()), dtype)
-        for given, default, dtype in ((most, 0, INT64), (overlap, 0, boxes.dtype), (least, -math.inf, boxes.dtype))
-    )
-    return b.cast(b.apply(NonMaxSuppression(), boxes, scores, *limits), INT32)
+    return b.cast(suppressed(b, boxes, scores, most, overlap, least, are_centred=center_point_box), INT32)
 
 
 @PRIMITIVES.add("DetectionPostProcess")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from sporeling.formats.composites import rearrange
 from sporeling.formats.ms.operators.arithmetic import promoted
 from sporeling.formats.ms.table import PRIMITIVES, Values
-from sporeling.formats.rearrange import reverse_sequence
 from sporeling.graph import Dim, Shape, Value
 from sporeling.graph.types import BOOL, INT32, INT64, is_integer
 from sporeling.ops.builder import GraphBuilder
@@ -22,14 +22,7 @@ def zeros(b: GraphBuilder, shape: Shape, like: Value) -> Value:
 @PRIMITIVES.add("Gather")
 def gather(b: GraphBuilder, x: Value, indices: Value, axis: int = 0, batch_dims: int = 0) -> Value:
     indices = indices if is_integer(indices.dtype) else b.cast(indices, INT64)
-    if batch_dims == 0:
-        return b.gather(x, indices, axis)
-    axis, shared = normal_axis(axis, x.rank), normal_axis(batch_dims, indices.rank + 1) - (batch_dims < 0)
-    picked = b.apply(GatherND(shared), b.move_axis(x, axis, shared), b.unsqueeze(indices, [-1]))
-    skipped = range(indices.rank, indices.rank + axis - shared)
-    return b.transpose(
-        picked, (*range(shared), *skipped, *range(shared, indices.rank), *range(skipped.stop, picked.rank))
-    )
+    return rearrange.gather(b, x, indices, axis, batch_dims)
 
 
 @PRIMITIVES.add("GatherD")
@@ -104,7 +97,7 @@ def one_hot(b: GraphBuilder, indices: Value, depth: Dim, on: Value, off: Value |
 
 @PRIMITIVES.add("ReverseSequence")
 def reverse_steps(b: GraphBuilder, x: Value, lengths: Value, seq_dim: int, batch_dim: int = 0) -> Value:
-    return reverse_sequence(b, x, lengths, seq_dim, batch_dim)
+    return rearrange.reverse_sequence(b, x, lengths, seq_dim, batch_dim)
 
 
 def _triangle(test: str) -> Callable[..., Value]:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 
 from sporeling.errors import ModelError
-from sporeling.formats import rearrange
+from sporeling.formats.composites import rearrange
 from sporeling.formats.ms.operators.arithmetic import promoted
 from sporeling.formats.ms.table import PRIMITIVES, Format, Ints, PaddingMode, Values, fixed
 from sporeling.graph import Dim, Shape, Value, dims

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from sporeling.formats.ms.operators.arithmetic import activate, affine, along, combine, finish, square
+from sporeling.formats.composites.basics import along
+from sporeling.formats.composites.reductions import nearby_squares
+from sporeling.formats.ms.operators.arithmetic import activate, affine, combine, finish, square
 from sporeling.formats.ms.table import PRIMITIVES, ActivationType, Ints, Values, fixed
 from sporeling.graph import Value, dims
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.reduction import Normalize, Softmax
 from sporeling.ops.shapes import normal_axis
-from sporeling.ops.windows import Pool, Window
 
 
 def _scaled(b: GraphBuilder, x: Value, gain: Value | None, bias: Value | None) -> Value:
@@ -32,7 +33,7 @@ def batch_norm(
     factor = b.map("div", gain, b.map("sqrt", b.map("add", variance, epsilon)))
     offset = b.map("sub", bias, b.map("mul", mean, factor))
     axis = 1 if channels_first else -1
-    return [_scaled(b, x, along(b, factor, x, axis), along(b, offset, x, axis)), gain, bias, mean, variance]
+    return [_scaled(b, x, along(b, factor, axis, x.rank), along(b, offset, axis, x.rank)), gain, bias, mean, variance]
 
 
 @PRIMITIVES.add("BatchNorm")
@@ -78,14 +79,14 @@ def group_norm(
     """Channels come first here, in `.ms` files too."""
     grouped = b.reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
     normal = b.reshape(b.apply(Normalize(tuple(range(2, grouped.rank)), epsilon), grouped), x.shape)
-    return _scaled(b, normal, gain and along(b, gain, x, 1), bias and along(b, bias, x, 1))
+    return _scaled(b, normal, gain and along(b, gain, 1, x.rank), bias and along(b, bias, 1, x.rank))
 
 
 @PRIMITIVES.add("InstanceNorm")
 def instance_norm(b: GraphBuilder, x: Value, gain: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
     """Channels come first here, in `.ms` files too."""
     normal = b.apply(Normalize(tuple(range(2, x.rank)), epsilon), x)
-    return _scaled(b, normal, along(b, gain, x, 1), along(b, bias, x, 1))
+    return _scaled(b, normal, along(b, gain, 1, x.rank), along(b, bias, 1, x.rank))
 
 
 @PRIMITIVES.add("L2NormalizeFusion")
@@ -107,8 +108,7 @@ def local_response(
     b: GraphBuilder, x: Value, *, depth_radius: int = 5, bias: float = 1, alpha: float = 1, beta: float = 0.5
 ) -> Value:
     reach = min(depth_radius, *fixed(x.shape[-1:]))
-    lines = b.reshape(square(b, x), (-1, x.shape[-1], 1))
-    total = b.reshape(b.apply(Pool("sum", (Window(2 * reach + 1, 1, 1, reach, reach),)), lines), x.shape)
+    total = nearby_squares(b, x, reach, reach)
     return b.map("mul", x, b.map("pow", affine(b, total, alpha, bias), -beta))
 
 

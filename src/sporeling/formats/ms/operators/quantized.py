@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sporeling.formats.ms.operators.arithmetic import along, cast
+from sporeling.formats.composites.basics import along
+from sporeling.formats.ms.operators.arithmetic import cast
 from sporeling.formats.ms.table import PRIMITIVES, Ints, Operator, Values
 from sporeling.graph import DType, Value
 from sporeling.graph.types import FLOAT32, INT32, is_float
@@ -81,7 +82,7 @@ def fake_quantize(
 ) -> Value:
     """TensorFlow's: the range is nudged so that zero is a level."""
     steps = float(np.float32(2) ** (num_bits or 8) - 1 - narrow_range)
-    low, high = (along(b, limit, x, -1) if limit.rank else limit for limit in (low, high))
+    low, high = (along(b, limit, -1, x.rank) if limit.rank else limit for limit in (low, high))
     scale = b.map("div", b.map("sub", high, low), steps)
     zero = b.map("round_away", b.map("clip", b.map("div", b.map("neg", low), scale), 0, steps))
     levels = b.map("floor", b.map("add", b.map("clip", b.map("add", b.map("div", x, scale), zero), 0, steps), 0.5))

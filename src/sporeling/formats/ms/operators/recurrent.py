@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 
 from sporeling.errors import ModelError
+from sporeling.formats.composites.recurrent import recurrent
 from sporeling.formats.ms.operators.arithmetic import affine
 from sporeling.formats.ms.table import PRIMITIVES, Values, fixed
 from sporeling.graph import Value
 from sporeling.ops import structured
 from sporeling.ops.builder import GraphBuilder
-from sporeling.ops.recurrent import recurrent
 
 
 def _direction(w: Value) -> str:

@@ -106,7 +106,7 @@ def transposed(
     swapped = b.transpose(grouped, (0, grouped.rank - 1, *range(2, grouped.rank - 1), 1))
     cropped = []
     for window, given, wanted in zip(windows, x.shape[1:], lengths):
-        excess = (given - 1) * window.stride + window.span - wanted
+        excess = window.covered(given) - wanted
         before = dims.maximum(excess, 0) // 2 if same else window.before
         cropped.append(replace(window, before=before, after=excess - before))
     weight = b.reshape(swapped, (group * share, *kernel, inputs // group))

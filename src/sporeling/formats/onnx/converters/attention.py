@@ -8,19 +8,8 @@ from functools import reduce
 import numpy as np
 
 from sporeling.errors import ModelError
-from sporeling.formats.onnx.converters.common import (
-    along,
-    fitting,
-    from_dim,
-    one_dim,
-    plus,
-    positions,
-    refuse,
-    scaled,
-    shape_of,
-    widened,
-    zeros,
-)
+from sporeling.formats.composites.basics import along, from_dim, plus, scaled, widened
+from sporeling.formats.onnx.converters.common import fitting, one_dim, positions, refuse, shape_of, zeros
 from sporeling.formats.onnx.converters.indexing import tensor_scatter
 from sporeling.formats.onnx.converters.norms import normalized
 from sporeling.formats.onnx.converters.rotary import merge_heads, rotated, split_heads

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sporeling.errors import ModelError
-from sporeling.formats.onnx.converters.common import widened
+from sporeling.formats.composites.basics import widened
 from sporeling.formats.onnx.registry import choose, converter
 from sporeling.formats.onnx.tensors import bits_of
 from sporeling.formats.onnx.types import element_type

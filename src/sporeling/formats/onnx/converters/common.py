@@ -3,19 +3,12 @@
 from __future__ import annotations
 
 from sporeling.errors import ModelError, UnsupportedError
+from sporeling.formats.composites.basics import along, integers
 from sporeling.graph import Check, Dim, DType, Shape, Value
-from sporeling.graph.types import INT64, STRING, describe_shape, is_integer
+from sporeling.graph.types import STRING, describe_shape
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.movement import Expand
-from sporeling.ops.numpy_math import working_dtype
 from sporeling.ops.shapes import expect_rank, normal_axis
-
-
-def integers(value: Value) -> list[int]:
-    """The elements of an input that must be known while translating, such as axes."""
-    if not is_integer(value.dtype):
-        raise ModelError(f"expected integers, got {value.type}")
-    return [int(item) for item in value.constant().flat]
 
 
 def integer(value: Value) -> int:
@@ -37,11 +30,6 @@ def shape_of(value: Value, rank: int, subject: str) -> Shape:
     return value.shape
 
 
-def along(b: GraphBuilder, vector: Value, axis: int, rank: int) -> Value:
-    """The vector, shaped to broadcast along `axis` of a tensor of that rank."""
-    return b.reshape(vector, [vector.size] + [1] * (rank - 1 - normal_axis(axis, rank)))
-
-
 def positions(b: GraphBuilder, x: Value, axis: int) -> Value:
     """Each element's coordinate along `axis`, to broadcast against `x`."""
     return along(b, b.iota(x.shape[normal_axis(axis, x.rank)]), axis, x.rank)
@@ -49,21 +37,6 @@ def positions(b: GraphBuilder, x: Value, axis: int) -> Value:
 
 def filled(b: GraphBuilder, fill: Value, shape: Shape) -> Value:
     return b.apply(Expand(tuple(shape)), scalar(b, fill)) if shape else scalar(b, fill)
-
-
-def widened(b: GraphBuilder, x: Value) -> Value:
-    """For formulas of several steps, which would round at each of them in a narrow float."""
-    return b.cast(x, working_dtype(x.dtype))
-
-
-def scaled(b: GraphBuilder, x: Value, factor: float) -> Value:
-    return x if factor == 1 else b.map("mul", x, factor)
-
-
-def plus(b: GraphBuilder, x: Value, *addends: Value | None) -> Value:
-    for addend in filter(None, addends):
-        x = b.map("add", x, b.cast(addend, x.dtype))
-    return x
 
 
 def fitting(b: GraphBuilder, x: Value, shape: Shape) -> Value:
@@ -78,10 +51,6 @@ def fitting(b: GraphBuilder, x: Value, shape: Shape) -> Value:
 
 def zeros(b: GraphBuilder, dtype: DType, shape: Shape = ()) -> Value:
     return filled(b, b.constant("" if dtype == STRING else 0, dtype), shape)
-
-
-def from_dim(b: GraphBuilder, dim: Dim, dtype: DType = INT64) -> Value:
-    return b.cast(b.from_dims([dim], ()), dtype)
 
 
 def refuse(**features: object) -> None:

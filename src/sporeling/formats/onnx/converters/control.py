@@ -1,4 +1,4 @@
-"""Branches, loops, sequences, optionals and recurrent layers."""
+"""Branches and loops."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporeling.errors import ModelError
+from sporeling.formats.composites.basics import from_dim
 from sporeling.formats.onnx import placeholders
-from sporeling.formats.onnx.converters.common import from_dim, one_dim, shape_of
-from sporeling.formats.onnx.registry import Body, Floats, Ints, Strings, converter
-from sporeling.formats.onnx.types import element_type
+from sporeling.formats.onnx.converters.common import one_dim
+from sporeling.formats.onnx.registry import Body, Ints, converter
 from sporeling.graph import Check, Dim, OptionalType, TensorType, Type, Value
-from sporeling.ops import lists, structured
+from sporeling.ops import structured
 from sporeling.ops.builder import GraphBuilder
-from sporeling.ops.recurrent import Cell, recurrent
 from sporeling.ops.shapes import normal_axis
 
 
@@ -103,110 +102,3 @@ def _batched_scan(
         return None, [], [*results[: len(states)], *padded]
 
     return structured.loop(b, from_dim(b, batch), None, [], entry)
-
-
-@converter("SequenceEmpty")
-def sequence_empty(b: GraphBuilder, *, dtype: int = 1) -> Value:
-    return b.apply(lists.ListMake(element_type(dtype)))
-
-
-@converter("SequenceConstruct")
-def sequence_construct(b: GraphBuilder, first: Value, *others: Value) -> Value:
-    return b.apply(lists.ListMake(first.dtype), first, *others)
-
-
-@converter("SequenceLength")
-def sequence_length(b: GraphBuilder, items: Value) -> Value:
-    return b.apply(lists.ListLength(), items)
-
-
-@converter("SequenceAt")
-def sequence_at(b: GraphBuilder, items: Value, position: Value) -> Value:
-    return b.apply(lists.ListGet(), items, position)
-
-
-@converter("SequenceInsert")
-def sequence_insert(b: GraphBuilder, items: Value, item: Value, position: Value | None = None) -> Value:
-    return b.apply(lists.ListInsert(), items, item, *filter(None, [position]))
-
-
-@converter("SequenceErase")
-def sequence_erase(b: GraphBuilder, items: Value, position: Value | None = None) -> Value:
-    return b.apply(lists.ListErase(), items, *filter(None, [position]))
-
-
-@converter("ConcatFromSequence")
-def concat_from_sequence(b: GraphBuilder, items: Value, *, axis: int, new_axis: int = 0) -> Value:
-    return b.apply(lists.ListConcat(axis, bool(new_axis)), items)
-
-
-@converter("SplitToSequence")
-def split_to_sequence(
-    b: GraphBuilder, x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1
-) -> Value:
-    return b.apply(lists.ListSplit(axis, bool(keepdims)), x, *filter(None, [split]))
-
-
-@converter("Optional")
-def optional(b: GraphBuilder, item: Value | None = None, *, type: Type | None = None) -> Value:
-    held = item.type if item else type
-    if held is None or isinstance(held, OptionalType):
-        raise ModelError("it needs a tensor or a sequence, or the type of one")
-    if isinstance(held, TensorType) and not item:
-        held = held.with_shape([dim if isinstance(dim, int) else 0 for dim in held.shape])
-    return b.apply(lists.OptionalMake(held), *filter(None, [item]))
-
-
-@converter("OptionalHasElement")
-def optional_has_element(b: GraphBuilder, x: Value | None = None) -> Value:
-    if x and (isinstance(x.type, OptionalType) or x.is_unknown):
-        return b.apply(lists.OptionalHas(), x)
-    return b.constant(x is not None)
-
-
-@converter("OptionalGetElement")
-def optional_get_element(b: GraphBuilder, x: Value) -> Value:
-    return b.apply(lists.OptionalGet(), x) if isinstance(x.type, OptionalType) or x.is_unknown else x
-
-
-def layer(
-    b: GraphBuilder,
-    cell: Cell,
-    inputs: Sequence[Any],
-    *,
-    hidden_size: int | None = None,
-    direction: str = "forward",
-    activations: Strings | None = None,
-    activation_alpha: Floats | None = None,
-    activation_beta: Floats | None = None,
-    clip: float | None = None,
-    layout: int = 0,
-    linear_before_reset: int = 0,
-    input_forget: int = 0,
-) -> list[Value]:
-    if hidden_size is not None:
-        b.require(Check(shape_of(inputs[2], 3, "R")[2], "==", hidden_size, "the last dimension of R"))
-    return recurrent(
-        b,
-        cell,
-        *inputs,
-        direction=direction,
-        activations=activations,
-        activation_alpha=activation_alpha,
-        activation_beta=activation_beta,
-        clip=clip,
-        layout=layout,
-        linear_before_reset=bool(linear_before_reset),
-        input_forget=bool(input_forget),
-    )
-
-
-def _register_layer(cell: Cell) -> None:
-    @converter(cell.upper(), shared=layer, ignored=["output_sequence"])
-    def convert(b: GraphBuilder, x: Value, w: Value, r: Value, *optional: Value | None, **options: Any) -> list[Value]:
-        return layer(b, cell, [x, w, r, *optional], **options)
-
-
-_register_layer("lstm")
-_register_layer("gru")
-_register_layer("rnn")

@@ -8,7 +8,8 @@ from functools import reduce
 import numpy as np
 
 from sporeling.errors import ModelError
-from sporeling.formats.onnx.converters.common import filled, scalar, scaled, widened
+from sporeling.formats.composites.basics import scaled, widened
+from sporeling.formats.onnx.converters.common import filled, scalar
 from sporeling.formats.onnx.registry import choose, converter
 from sporeling.graph import Value
 from sporeling.graph.types import FLOAT64, is_float

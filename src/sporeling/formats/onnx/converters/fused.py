@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from sporeling.errors import ModelError
+from sporeling.formats.composites.basics import along, plus, scaled
 from sporeling.formats.onnx.converters import norms, products, windows
 from sporeling.formats.onnx.converters.attention import BIASED, as_bias, attend, cached
-from sporeling.formats.onnx.converters.common import along, plus, refuse, scaled, shape_of, zeros
+from sporeling.formats.onnx.converters.common import refuse, shape_of, zeros
 from sporeling.formats.onnx.converters.reductions import sum_of_squares
 from sporeling.formats.onnx.converters.rotary import merge_heads, split_heads
 from sporeling.formats.onnx.registry import CONVERTERS, Floats, Ints, Wanted, choose, converter

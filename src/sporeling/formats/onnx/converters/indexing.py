@@ -6,23 +6,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sporeling.formats import rearrange
-from sporeling.formats.onnx.converters.common import (
-    along,
-    filled,
-    from_dim,
-    one_dim,
-    positions,
-    scalar,
-    scaled,
-    shape_of,
-)
+from sporeling.formats.composites import rearrange
+from sporeling.formats.composites.basics import along, from_dim
+from sporeling.formats.composites.detection import suppressed
+from sporeling.formats.onnx.converters.common import filled, one_dim, positions, shape_of
 from sporeling.formats.onnx.registry import converter, one_of
 from sporeling.graph import Check, NotStatic, Op, Value, dims
 from sporeling.graph.types import FLOAT64, INT64, is_float
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.indexing import GatherElements, GatherND, Reduction, ScatterElements, ScatterND
-from sporeling.ops.selection import NonMaxSuppression, NonZero, TopK, Unique
+from sporeling.ops.selection import NonZero, TopK, Unique
 from sporeling.ops.shapes import normal_axis
 
 
@@ -143,11 +136,4 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Value:
-    if center_point_box:
-        centers, sizes = b.split(boxes, -1, [2, 2])
-        boxes = b.concat([b.map(side, centers, scaled(b, sizes, 0.5)) for side in ("sub", "add")], -1)
-    limits = ((most, 0, INT64), (overlap, 0, boxes.dtype), (least, -np.inf, boxes.dtype))
-    scalars = [
-        b.cast(scalar(b, x), dtype) if x and x.size != 0 else b.constant(or_else, dtype) for x, or_else, dtype in limits
-    ]
-    return b.apply(NonMaxSuppression(), boxes, scores, *scalars)
+    return suppressed(b, boxes, scores, most, overlap, least, are_centred=bool(center_point_box))

@@ -6,11 +6,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from sporeling.formats.onnx.converters.common import plus, refuse
-from sporeling.formats.onnx.converters.quantization import (
-    UINT8,
-    dequantize,
-)
+from sporeling.formats.composites.basics import plus
+from sporeling.formats.onnx.converters.common import refuse
+from sporeling.formats.onnx.converters.quantization import UINT8, dequantize
 from sporeling.formats.onnx.registry import choose, converter, one_of
 from sporeling.graph import Check, Dim, Value, dims
 from sporeling.graph.types import is_float

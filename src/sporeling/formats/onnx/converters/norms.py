@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from sporeling.formats.onnx.converters.common import along, fitting, plus, scaled, widened
+from sporeling.formats.composites.basics import along, plus, scaled, widened
+from sporeling.formats.onnx.converters.common import fitting
 from sporeling.formats.onnx.converters.reductions import REDUCTIONS
 from sporeling.formats.onnx.registry import Ints, Wanted, choose, converter
 from sporeling.formats.onnx.types import element_type

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sporeling.formats.onnx.converters.common import plus, scaled
+from sporeling.formats.composites.basics import plus, scaled
 from sporeling.formats.onnx.converters.features import given_list, rows
 from sporeling.formats.onnx.converters.reductions import sum_of_squares
 from sporeling.formats.onnx.registry import Floats, Ints, Strings, choose, converter, one_of

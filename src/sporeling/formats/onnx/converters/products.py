@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from sporeling.formats.onnx.converters.common import fitting, scaled, shape_of
+from sporeling.formats.composites.basics import scaled
+from sporeling.formats.onnx.converters.common import fitting, shape_of
 from sporeling.formats.onnx.registry import converter
 from sporeling.graph import Value
 from sporeling.graph.types import FLOAT64, is_float

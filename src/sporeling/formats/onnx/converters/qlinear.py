@@ -6,14 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from sporeling.errors import ModelError
-from sporeling.formats.onnx.converters import control, elementwise, fused, products, windows
-from sporeling.formats.onnx.converters.common import plus, shape_of
-from sporeling.formats.onnx.converters.quantization import (
-    dynamic_quantize,
-    in_layout,
-    real,
-    requantized,
-)
+from sporeling.formats.composites.basics import plus
+from sporeling.formats.onnx.converters import elementwise, fused, products, recurrent, windows
+from sporeling.formats.onnx.converters.common import shape_of
+from sporeling.formats.onnx.converters.quantization import dynamic_quantize, in_layout, real, requantized
 from sporeling.formats.onnx.registry import CONVERTERS, converter
 from sporeling.graph import Value
 from sporeling.graph.types import FLOAT32
@@ -141,7 +137,7 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(b, levels, y, scale, y_scale, zero, y_zero, bias)
 
 
-@converter("com.microsoft.DynamicQuantizeLSTM", shared=control.layer)
+@converter("com.microsoft.DynamicQuantizeLSTM", shared=recurrent.layer)
 def dynamic_quantize_lstm(
     b: GraphBuilder, x: Value, w: Value, r: Value, *rest: Value | None, **options: Any
 ) -> list[Value]:
@@ -156,7 +152,7 @@ def dynamic_quantize_lstm(
     given = [*rest, *[None] * (9 - len(rest))]
     levels, scale, zero = dynamic_quantize(b, x)
     inputs = [real(b, levels, scale, zero), weights(w, *given[5:7]), weights(r, *given[7:9]), *given[:5]]
-    return control.layer(b, "lstm", inputs, **options)
+    return recurrent.layer(b, "lstm", inputs, **options)
 
 
 @converter("com.microsoft.QAttention", shared=fused.attention)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from sporeling.formats.composites.basics import along, channels_first, channels_last, widened
 from sporeling.formats.onnx.converters.casts import converted
-from sporeling.formats.onnx.converters.common import along, fitting, scalar, widened, zeros
-from sporeling.formats.onnx.converters.windows import channels_first, channels_last, conv, windows_of
+from sporeling.formats.onnx.converters.common import fitting, scalar, zeros
+from sporeling.formats.onnx.converters.windows import conv, windows_of
 from sporeling.formats.onnx.registry import Ints, converter
 from sporeling.formats.onnx.types import element_type
 from sporeling.graph import Check, DType, Value, dims

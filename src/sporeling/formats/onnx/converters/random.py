@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from sporeling.formats.onnx.converters.common import filled, scalar, scaled, shape_of, widened
+from sporeling.formats.composites.basics import scaled, widened
+from sporeling.formats.onnx.converters.common import filled, scalar, shape_of
 from sporeling.formats.onnx.registry import Ints, Wanted, converter
 from sporeling.formats.onnx.types import element_type
 from sporeling.graph import DType, Shape, Value

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-import numpy as np
-
-from sporeling.formats.onnx.converters.common import integer, integers, positions, widened
+from sporeling.formats.composites.basics import as_wide_float, integers, widened
+from sporeling.formats.composites.reductions import log_sum_exp
+from sporeling.formats.onnx.converters.common import integer, positions
 from sporeling.formats.onnx.converters.shapes import flatten
 from sporeling.formats.onnx.registry import converter
 from sporeling.graph import Value
-from sporeling.graph.types import FLOAT64, is_float
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.reduction import Accumulate, ArgReduce, Softmax
 from sporeling.ops.shapes import normal_axis
@@ -19,20 +18,9 @@ from sporeling.ops.shapes import normal_axis
 Reduction = Callable[[GraphBuilder, Value, Sequence[int]], Value]
 
 
-def as_float(b: GraphBuilder, x: Value) -> Value:
-    return widened(b, x) if is_float(x.dtype) else b.cast(x, FLOAT64)
-
-
 def sum_of_squares(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
     wide = widened(b, x)
     return b.reduce("sum", b.map("mul", wide, wide), axes)
-
-
-def _log_sum_exp(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
-    x = as_float(b, x)
-    largest = b.reduce("max", x, axes)
-    shift = b.where(b.map("less", b.map("abs", largest), np.inf), largest, 0)
-    return b.map("add", b.map("log", b.reduce("sum", b.map("exp", b.map("sub", x, shift)), axes)), shift)
 
 
 REDUCTIONS: dict[str, Reduction] = {
@@ -43,9 +31,9 @@ REDUCTIONS: dict[str, Reduction] = {
     "Max": lambda b, x, axes: b.reduce("max", x, axes),
     "SumSquare": sum_of_squares,
     "L1": lambda b, x, axes: b.reduce("sum", b.map("abs", x), axes),
-    "L2": lambda b, x, axes: b.map("sqrt", sum_of_squares(b, as_float(b, x), axes)),
-    "LogSum": lambda b, x, axes: b.map("log", b.reduce("sum", as_float(b, x), axes)),
-    "LogSumExp": _log_sum_exp,
+    "L2": lambda b, x, axes: b.map("sqrt", sum_of_squares(b, as_wide_float(b, x), axes)),
+    "LogSum": lambda b, x, axes: b.map("log", b.reduce("sum", as_wide_float(b, x), axes)),
+    "LogSumExp": lambda b, x, axes: log_sum_exp(b, as_wide_float(b, x), axes),
 }
 
 

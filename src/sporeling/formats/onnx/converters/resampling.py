@@ -8,9 +8,10 @@ from typing import Any, get_args
 import numpy as np
 
 from sporeling.errors import ModelError
-from sporeling.formats.onnx.converters.common import along, from_dim, plus, refuse, scaled
-from sporeling.formats.onnx.converters.reductions import as_float
-from sporeling.formats.onnx.converters.sampling import MODES, clamped, neighbours
+from sporeling.formats.composites.basics import along, as_wide_float, from_dim, plus, scaled
+from sporeling.formats.composites.sampling import clamped, neighbours
+from sporeling.formats.onnx.converters.common import refuse
+from sporeling.formats.onnx.converters.sampling import MODES
 from sporeling.formats.onnx.registry import Ints, choose, converter, one_of
 from sporeling.graph import NotStatic, Shape, Value
 from sporeling.graph.types import INT64, is_float
@@ -125,7 +126,7 @@ def _cropped(b: GraphBuilder, op: Resize, x: Value, roi: Value | None, outside: 
     refuse(antialias_in_a_crop=op.antialias, exclude_outside_in_a_crop=op.exclude_outside)
     if not roi:
         raise ModelError(f"{_CROP} needs the roi input")
-    result, inside = as_float(b, x), b.constant(True)
+    result, inside = as_wide_float(b, x), b.constant(True)
     ends = b.split(b.cast(roi, result.dtype), 0, [1] * 2 * len(op.axes))
     for axis, size, start, end in zip(op.axes, op.sizes, ends, ends[len(op.axes) :]):
         length, dtype = x.shape[axis], result.dtype

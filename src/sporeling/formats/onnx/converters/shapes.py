@@ -5,16 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from sporeling.errors import ModelError
-from sporeling.formats import rearrange
-from sporeling.formats.onnx.converters.common import (
-    filled,
-    integers,
-    positions,
-    scalar,
-    shape_of,
-    widened,
-    zeros,
-)
+from sporeling.formats.composites import rearrange
+from sporeling.formats.composites.basics import integers, widened
+from sporeling.formats.onnx.converters.common import filled, positions, scalar, shape_of, zeros
 from sporeling.formats.onnx.registry import Floats, Ints, Strings, Wanted, converter, one_of
 from sporeling.formats.onnx.types import element_type
 from sporeling.graph import Array, Check, Dim, Value, dims

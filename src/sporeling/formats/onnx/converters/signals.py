@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from sporeling.errors import ModelError
+from sporeling.formats.composites.basics import along, from_dim
 from sporeling.formats.limits import expect_modest
-from sporeling.formats.onnx.converters.common import along, from_dim, integer, one_dim, shape_of
+from sporeling.formats.onnx.converters.common import integer, one_dim, shape_of
 from sporeling.formats.onnx.registry import converter, one_of
 from sporeling.formats.onnx.types import element_type
 from sporeling.graph import Check, Value

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from sporeling.errors import ModelError
-from sporeling.formats.onnx.converters.common import plus, scalar, scaled
+from sporeling.formats.composites.basics import plus, scaled
+from sporeling.formats.onnx.converters.common import scalar
 from sporeling.formats.onnx.registry import choose, converter
 from sporeling.graph import Value
 from sporeling.ops.builder import GraphBuilder

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from sporeling.errors import ModelError
+from sporeling.formats.composites.basics import plus, widened
 from sporeling.formats.limits import expect_modest
-from sporeling.formats.onnx.converters.common import plus, widened
 from sporeling.formats.onnx.converters.features import given_list, rows
 from sporeling.formats.onnx.converters.predictors import TRANSFORMS, best_label, both_classes, transformed
 from sporeling.formats.onnx.registry import Floats, Ints, Strings, choose, converter

@@ -9,7 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from sporeling.errors import ModelError
-from sporeling.formats.onnx.converters.common import along, from_dim, plus, scaled, shape_of, widened, zeros
+from sporeling.formats.composites.basics import along, channels_first, channels_last, from_dim, plus, scaled, widened
+from sporeling.formats.composites.reductions import nearby_squares
+from sporeling.formats.onnx.converters.common import shape_of, zeros
 from sporeling.formats.onnx.registry import Ints, Wanted, converter, one_of
 from sporeling.graph import Check, NotStatic, Shape, Value, dims
 from sporeling.graph.types import STRING
@@ -17,14 +19,6 @@ from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.indexing import ScatterElements
 from sporeling.ops.regions import PoolPlaces
 from sporeling.ops.windows import Conv, ConvTranspose, Pool, Window
-
-
-def channels_last(b: GraphBuilder, x: Value) -> Value:
-    return b.move_axis(x, 1, -1)
-
-
-def channels_first(b: GraphBuilder, x: Value) -> Value:
-    return b.move_axis(x, -1, 1)
 
 
 def _each_axis(name: str, given: Ints | None, count: int, default: int) -> Ints:
@@ -92,7 +86,7 @@ def conv_transpose(
     for axis, (w, length, extra) in enumerate(zip(given, lengths, extras), -len(lengths)):
         if output_shape or auto_pad.startswith("SAME"):
             target = output_shape[axis] if output_shape else length * w.stride
-            total = (length - 1) * w.stride + w.span + extra - target
+            total = w.covered(length) + extra - target
             before = dims.maximum(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2, 0)
             w = replace(w, before=before, after=total - before)
         windows.append(replace(w, after=w.after - extra))
@@ -136,7 +130,7 @@ def channels_last_max_pool(b: GraphBuilder, x: Value, *, ceil_mode: int = 0, **w
 @converter("MaxUnpool", shared=windows_of)
 def max_unpool(b: GraphBuilder, x: Value, indices: Value, output_shape: Value | None = None, **window: Any) -> Value:
     spread = zip(windows_of(x.shape[2:], **window), x.shape[2:])
-    lengths = tuple((n - 1) * w.stride + w.span - w.before - w.after for w, n in spread)
+    lengths = tuple(w.covered(n) - w.before - w.after for w, n in spread)
     shape = b.dims(output_shape) if output_shape else x.shape[:2] + lengths
     canvas = zeros(b, x.dtype, (dims.product(shape),))
     return b.reshape(b.apply(ScatterElements(), canvas, b.reshape(indices, [-1]), b.reshape(x, [-1])), shape)
@@ -213,7 +207,5 @@ def local_response_norm(
     b: GraphBuilder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     wide = channels_last(b, widened(b, x))
-    squares = b.reshape(b.map("mul", wide, wide), [-1, wide.shape[-1], 1])
-    sums = b.apply(Pool("sum", (Window(size, before=(size - 1) // 2, after=size // 2),)), squares)
-    base = b.map("add", scaled(b, b.reshape(sums, wide.shape), alpha / size), bias)
+    base = b.map("add", scaled(b, nearby_squares(b, wide, (size - 1) // 2, size // 2), alpha / size), bias)
     return b.cast(channels_first(b, b.map("div", wide, b.map("pow", base, beta))), x.dtype)

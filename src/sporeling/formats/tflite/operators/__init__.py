@@ -1,6 +1,6 @@
-"""The rows of the table, by family."""
+"""The rows of the table. Importing a family adds them."""
 
-from sporeling.formats.tflite.operators import (
+from sporeling.formats.tflite.operators import (  # noqa: F401
     arithmetic,
     control,
     detection,
@@ -8,22 +8,9 @@ from sporeling.formats.tflite.operators import (
     landmarks,
     movement,
     network,
+    random,
     recurrent,
-    sampling,
     stablehlo,
     text,
+    unpooling,
 )
-
-__all__ = [
-    "arithmetic",
-    "control",
-    "detection",
-    "indexing",
-    "landmarks",
-    "movement",
-    "network",
-    "recurrent",
-    "sampling",
-    "stablehlo",
-    "text",
-]

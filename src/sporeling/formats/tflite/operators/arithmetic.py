@@ -8,12 +8,9 @@ from functools import partial, reduce
 import numpy as np
 
 from sporeling.errors import ModelError
+from sporeling.formats.composites.basics import integers
 from sporeling.formats.tflite.file import Operator
-from sporeling.formats.tflite.operators.common import (
-    activate,
-    axis_of,
-    integers,
-)
+from sporeling.formats.tflite.operators.common import activate, axis_of
 from sporeling.formats.tflite.quantization import to_real
 from sporeling.formats.tflite.table import Byte, Floats, operator
 from sporeling.graph import Value

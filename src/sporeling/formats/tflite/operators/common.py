@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
-from flatbuffers import flexbuffers
 from numpy.typing import DTypeLike
 
-from sporeling.errors import ModelError, UnsupportedError
-from sporeling.formats.tflite.file import Operator, pick
+from sporeling.errors import UnsupportedError
+from sporeling.formats.composites.basics import integers
+from sporeling.formats.tflite.file import pick
 from sporeling.graph import Dim, Shape, Value, dims
 from sporeling.ops.builder import GraphBuilder, Operand
 from sporeling.ops.indexing import Reduction, ScatterND
@@ -33,12 +31,6 @@ def activate(b: GraphBuilder, x: Value, activation: int) -> Value:
     return pick(_ACTIVATIONS, activation, "activation")(b, x)
 
 
-def integers(x: Value) -> list[int]:
-    if x.dtype.kind not in "iu":
-        raise ModelError(f"expected integers, got {x.type}")
-    return [int(item) for item in x.constant().flat]
-
-
 def axis_of(axis: Value, rank: int) -> int:
     return normal_axis(pick(integers(axis), 0, "axis"), rank)
 
@@ -47,7 +39,7 @@ def filled(b: GraphBuilder, shape: Sequence[Dim], fill: float | str, dtype: DTyp
     return b.expand(b.constant(fill, dtype), shape)
 
 
-def along(b: GraphBuilder, count: Dim, axis: int, rank: int) -> Value:
+def iota_along(b: GraphBuilder, count: Dim, axis: int, rank: int) -> Value:
     """0, 1, ... `count - 1` along one axis of `rank`."""
     return b.reshape(b.iota(count), [count if other == axis else 1 for other in range(rank)])
 
@@ -82,30 +74,6 @@ def sliding(b: GraphBuilder, x: Value, axis: int, slide: Window, fill: Operand) 
     """Replace `axis` with two: the positions of the window, and its taps."""
     count = dims.maximum(slide.positions(x.shape[axis]), 0)
     before, after = ([pad if other == axis else 0 for other in range(x.rank)] for pad in (slide.before, slide.after))
-    starts = b.map("mul", along(b, count, 0, 2), slide.stride)
+    starts = b.map("mul", iota_along(b, count, 0, 2), slide.stride)
     taps = b.map("add", starts, b.map("mul", b.iota(slide.size), slide.dilation))
     return b.gather(b.pad(x, before, after, fill=fill), taps, axis)
-
-
-def packed_options(op: Operator, count: int) -> list[int]:
-    """MediaPipe's operators store a C struct of `count` integers. The first is the padding, counted from 1."""
-    padding, *others = np.frombuffer(op.custom_options, np.int32, count).tolist()
-    return [padding - 1, *others]
-
-
-def named_options(op: Operator) -> dict[str, Any]:
-    """The numbers and lists of numbers among custom options that are a FlexBuffer map."""
-    content = op.custom_options
-
-    def first(items: Any) -> list[Any]:
-        return [items[index] for index in range(min(len(items), len(content)))]  # a damaged length may be billions
-
-    try:
-        stored = flexbuffers.GetRoot(content).AsMap
-        pairs = [(key.AsKey, item) for key, item in zip(first(stored.Keys), first(stored.Values))]
-        lists = {key: item.AsTypedVector for key, item in pairs if item.IsTypedVector}
-        lists |= {key: item.AsVector for key, item in pairs if item.IsVector}
-        numbers = {key: float(item.AsFloat) for key, item in pairs if item.IsNumeric or item.IsBool}
-        return numbers | {key: [item.AsFloat for item in first(items)] for key, items in lists.items()}
-    except (LookupError, TypeError, ValueError, struct.error) as error:
-        raise ModelError(f"its options are not a FlexBuffer map: {error}") from error

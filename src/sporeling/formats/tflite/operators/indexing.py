@@ -6,14 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sporeling.errors import ModelError
+from sporeling.formats.composites import rearrange
 from sporeling.formats.tflite.file import Operator, pick
-from sporeling.formats.tflite.operators.common import (
-    along,
-    filled,
-    flat_index,
-    scatter_rows,
-)
+from sporeling.formats.tflite.operators.common import filled, flat_index, iota_along, scatter_rows
 from sporeling.formats.tflite.table import Byte, operator
 from sporeling.graph import Check, Value, dims
 from sporeling.graph.types import is_float
@@ -33,16 +28,7 @@ _SEGMENTS: dict[str, Reduction] = {
 
 @operator("GATHER", raw=True)
 def gather(b: GraphBuilder, op: Operator, x: Value, indices: Value, *, axis: int, batch_dims: int) -> Value:
-    axis, shared = normal_axis(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
-    if not 0 <= shared <= min(axis, indices.rank):
-        raise ModelError(f"it cannot share {batch_dims} batch axes when it gathers along axis {axis}")
-    if shared == 0:
-        return b.gather(x, indices, axis)
-    picked = b.apply(GatherND(shared), b.move_axis(x, axis, shared), b.unsqueeze(indices, [-1]))
-    skipped = range(indices.rank, indices.rank + axis - shared)
-    return b.transpose(
-        picked, (*range(shared), *skipped, *range(shared, indices.rank), *range(skipped.stop, picked.rank))
-    )
+    return rearrange.gather(b, x, indices, axis, batch_dims)
 
 
 @operator("GATHER_ND", raw=True)
@@ -111,7 +97,9 @@ def dynamic_update_slice(b: GraphBuilder, op: Operator, x: Value, update: Value,
         b.require(Check(length, ">=", size, f"the length of axis {axis}"))
         start = b.cast(b.gather(b.reshape(starts, [-1]), b.constant(axis)), np.int64)
         start = b.map("clip", start, 0, b.from_dims([length - size], ()))
-        coordinates.append(b.expand(b.map("add", start, along(b, size, axis, rank + 1)), (*update.shape[:rank], 1)))
+        coordinates.append(
+            b.expand(b.map("add", start, iota_along(b, size, axis, rank + 1)), (*update.shape[:rank], 1))
+        )
     return b.apply(ScatterND(), x, b.concat(coordinates, -1), update) if rank else update
 
 
@@ -136,7 +124,7 @@ def unsorted_segments(b: GraphBuilder, op: Operator, x: Value, ids: Value, count
 @operator("ONE_HOT", raw=True)
 def one_hot(b: GraphBuilder, op: Operator, indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -> Value:
     axis = normal_axis(axis, indices.rank + 1)
-    classes = b.cast(along(b, pick(b.dims(depth), 0, "depth"), axis, indices.rank + 1), indices.dtype)
+    classes = b.cast(iota_along(b, pick(b.dims(depth), 0, "depth"), axis, indices.rank + 1), indices.dtype)
     return b.where(b.map("equal", b.unsqueeze(indices, [axis]), classes), b.reshape(on, ()), b.reshape(off, ()))
 
 
@@ -148,7 +136,7 @@ def matrix_diag(b: GraphBuilder, op: Operator, diagonal: Value) -> Value:
 @operator("MATRIX_SET_DIAG")
 def matrix_set_diag(b: GraphBuilder, op: Operator, x: Value, diagonal: Value) -> Value:
     rows, columns = x.shape[-2:]
-    on_diagonal = b.map("equal", along(b, rows, 0, 2), along(b, columns, 1, 2))
+    on_diagonal = b.map("equal", iota_along(b, rows, 0, 2), iota_along(b, columns, 1, 2))
     b.require(Check(diagonal.shape[-1], "==", dims.minimum(rows, columns), "the length of the diagonal"))
     row = b.pad(diagonal, [0] * diagonal.rank, [*[0] * (diagonal.rank - 1), columns - diagonal.shape[-1]])
     return b.where(on_diagonal, b.unsqueeze(row, [-2]), x)

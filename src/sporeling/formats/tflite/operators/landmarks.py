@@ -8,8 +8,9 @@ from __future__ import annotations
 import numpy as np
 
 from sporeling.errors import ModelError, UnsupportedError
+from sporeling.formats.tflite.custom_options import named_options
 from sporeling.formats.tflite.file import Operator
-from sporeling.formats.tflite.operators.common import along, named_options
+from sporeling.formats.tflite.operators.common import iota_along
 from sporeling.formats.tflite.table import operator
 from sporeling.graph import Check, Value
 from sporeling.ops.builder import GraphBuilder
@@ -80,7 +81,7 @@ def crop_by_transform(b: GraphBuilder, op: Operator, image: Value, transform: Va
     """The transform applies to the centres of pixels. What falls outside those of the image is 0."""
     _expect_second_version(op)
     expect_rank(image.tensor, 4, "the image")
-    x, y = (b.map("add", b.cast(along(b, n, axis, 3), np.float32), 0.5) for n, axis in zip(_crop_size(op), (2, 1)))
+    x, y = (b.map("add", b.cast(iota_along(b, n, axis, 3), np.float32), 0.5) for n, axis in zip(_crop_size(op), (2, 1)))
     x, y = (b.unsqueeze(b.map("sub", place, 0.5), [3]) for place in _transformed(b, x, y, transform))
 
     def neighbours(place: Value, axis: int) -> tuple[list[Value], Value, Value]:

@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sporeling.formats import rearrange
+from sporeling.formats.composites import rearrange
+from sporeling.formats.composites.basics import integers
 from sporeling.formats.tflite.file import Operator, pick
-from sporeling.formats.tflite.operators.common import (
-    activate,
-    axis_of,
-    integers,
-)
+from sporeling.formats.tflite.operators.common import activate, axis_of
 from sporeling.formats.tflite.quantization import to_real, to_stored
 from sporeling.formats.tflite.table import Byte, Ints, operator
 from sporeling.graph import Check, Dim, Shape, Value, dims

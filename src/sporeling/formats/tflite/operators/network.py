@@ -6,26 +6,24 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from sporeling.errors import ModelError, UnsupportedError
+from sporeling.formats.composites.reductions import nearby_squares
+from sporeling.formats.composites.sampling import tensorflow_resize
+from sporeling.formats.tflite.custom_options import packed_options
 from sporeling.formats.tflite.file import Operator, pick
-from sporeling.formats.tflite.operators.common import (
-    activate,
-    packed_options,
-    window,
-)
+from sporeling.formats.tflite.operators.common import activate, window
 from sporeling.formats.tflite.table import Byte, operator
 from sporeling.graph import Check, Shape, Value, dims
 from sporeling.graph.types import is_float
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.elementwise import Dequantize
 from sporeling.ops.reduction import Softmax
-from sporeling.ops.resize import Resize
 from sporeling.ops.shapes import expect_rank, normal_axis
-from sporeling.ops.windows import Conv, ConvTranspose, Pool, Window
+from sporeling.ops.windows import Conv, ConvTranspose, Pool
 
 
 def _averaged(b: GraphBuilder, x: Value, average: Callable[[Value], Value]) -> Value:
@@ -109,7 +107,7 @@ def _convolve_back(
         raise ModelError(f"the output shape has {len(shape)} dimensions, expected {x.rank}")
     forward = map(partial(window, padding), shape[1:-1], weights.shape[1:-1], strides, dilations)
     windows = tuple(
-        replace(slide, after=(given - 1) * slide.stride + slide.span - slide.before - wanted)
+        replace(slide, after=slide.covered(given) - slide.before - wanted)
         for slide, given, wanted in zip(forward, x.shape[1:-1], shape[1:-1])
     )
     return b.apply(ConvTranspose(windows), x, b.cast(weights, x.dtype))
@@ -203,15 +201,14 @@ def l2_normalization(b: GraphBuilder, op: Operator, x: Value, *, activation: Byt
 def local_response_normalization(
     b: GraphBuilder, op: Operator, x: Value, *, radius: int, bias: float, alpha: float, beta: float
 ) -> Value:
-    squares = b.reshape(b.map("mul", x, x), (-1, *x.shape[-1:], 1))
-    sums = b.reshape(b.apply(Pool("sum", (Window(2 * radius + 1, before=radius, after=radius),)), squares), x.shape)
+    sums = nearby_squares(b, x, radius, radius)
     return b.map("mul", x, b.map("pow", b.map("add", b.map("mul", sums, alpha), bias), -beta))
 
 
-def _resize(b: GraphBuilder, x: Value, size: Value, **settings: Any) -> Value:
+def _resize(b: GraphBuilder, x: Value, size: Value, mode: Literal["nearest", "linear"], **grid: bool) -> Value:
     expect_rank(x.tensor, 4, "the input")
     b.require(Check(size.size, "==", 2, "the length of the new size"))
-    return b.apply(Resize((1, 2), b.dims(size), **settings), x)
+    return b.apply(tensorflow_resize(mode, b.dims(size), **grid), x)
 
 
 @operator("RESIZE_BILINEAR")
@@ -219,8 +216,7 @@ def resize_bilinear(
     b: GraphBuilder, op: Operator, x: Value, size: Value, *,
     unused_height: int, unused_width: int, align_corners: bool, half_pixel: bool,
 ) -> Value:  # fmt: skip
-    coordinates = "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
-    return _averaged(b, x, lambda x: _resize(b, x, size, mode="linear", coordinates=coordinates))
+    return _averaged(b, x, lambda x: _resize(b, x, size, "linear", align_corners=align_corners, half_pixel=half_pixel))
 
 
 @operator("RESIZE_NEAREST_NEIGHBOR", raw=True)
@@ -229,5 +225,4 @@ def resize_nearest(
 ) -> Value:
     if align_corners and half_pixel:
         raise UnsupportedError("it asks for both aligned corners and half-pixel centres")
-    coordinates = "align_corners" if align_corners else "tf_half_pixel_for_nn" if half_pixel else "asymmetric"
-    return _resize(b, x, size, coordinates=coordinates, rounding="round_prefer_ceil" if align_corners else "floor")
+    return _resize(b, x, size, "nearest", align_corners=align_corners, half_pixel=half_pixel)

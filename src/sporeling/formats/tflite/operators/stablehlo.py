@@ -8,14 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from sporeling.errors import UnsupportedError
+from sporeling.formats.composites.basics import integers
 from sporeling.formats.tflite.file import Operator, Subgraph, pick
-from sporeling.formats.tflite.operators.common import (
-    along,
-    flat_index,
-    integers,
-    scatter_rows,
-    sliding,
-)
+from sporeling.formats.tflite.operators.common import flat_index, iota_along, scatter_rows, sliding
 from sporeling.formats.tflite.table import Long, Longs, operator
 from sporeling.graph import Check, Dim, Shape, Value, dims
 from sporeling.ops.builder import GraphBuilder
@@ -108,7 +103,7 @@ def _places(
     coordinates = [starts.get(axis) or b.constant(0, np.int64) for axis in range(len(shape))]
     kept = [axis for axis in range(len(shape)) if axis not in dropped]
     for axis, window_axis, size in zip(kept, window_axes, sizes, strict=True):
-        coordinates[axis] = b.map("add", coordinates[axis], along(b, size, normal_axis(window_axis, rank), rank))
+        coordinates[axis] = b.map("add", coordinates[axis], iota_along(b, size, normal_axis(window_axis, rank), rank))
     return flat_index(b, coordinates, shape)
 
 

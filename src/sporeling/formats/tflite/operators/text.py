@@ -8,9 +8,7 @@ import numpy as np
 
 from sporeling.errors import ModelError, UnsupportedError
 from sporeling.formats.tflite.file import Operator, pick
-from sporeling.formats.tflite.operators.common import (
-    along,
-)
+from sporeling.formats.tflite.operators.common import iota_along
 from sporeling.formats.tflite.scope import Handle, Item, Scope, values
 from sporeling.formats.tflite.table import Byte, operator
 from sporeling.graph import Check, UnknownType, Value
@@ -88,6 +86,6 @@ def lsh_projection(
     if pick((None, False, True), dense, "kind of projection"):
         return b.reshape(bits, [-1])
     count, width = seeds.shape
-    digits = b.concat([b.cast(along(b, count, 0, 2), np.int32), bits], 1)
+    digits = b.concat([b.cast(iota_along(b, count, 0, 2), np.int32), bits], 1)
     places = b.slice(b.iota(width + 1, np.int32), {0: (None, None, -1)})
     return b.reduce("sum", b.map("shift_left", digits, places), [1], keepdims=False)

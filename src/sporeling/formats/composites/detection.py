@@ -1,4 +1,4 @@
-"""The last step of SSD detectors, which TFLite and `.ms` share, made of our operators."""
+"""Picking boxes: non-maximum suppression, and the last step of SSD detectors."""
 
 from __future__ import annotations
 
@@ -10,6 +10,19 @@ from sporeling.graph.types import FLOAT32, INT64
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.indexing import GatherND
 from sporeling.ops.selection import NonMaxSuppression, TopK
+
+
+def suppressed(b: GraphBuilder, boxes: Value, scores: Value, *limits: Value | None, are_centred: bool) -> Value:
+    """ONNX's suppression. The limits are the most boxes, the overlap and the least score; each may be absent."""
+    if are_centred:
+        centres, sizes = b.split(boxes, -1, [2, 2])
+        boxes = b.concat([b.map(side, centres, b.map("mul", sizes, 0.5)) for side in ("sub", "add")], -1)
+    defaults = ((0, INT64), (0, boxes.dtype), (-np.inf, boxes.dtype))
+    scalars = [
+        b.cast(b.reshape(limit, ()), dtype) if limit and limit.size != 0 else b.constant(default, dtype)
+        for limit, (default, dtype) in zip(limits, defaults, strict=True)
+    ]
+    return b.apply(NonMaxSuppression(), boxes, scores, *scalars)
 
 
 def detections(

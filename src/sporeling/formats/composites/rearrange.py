@@ -8,7 +8,7 @@ from sporeling.errors import ModelError
 from sporeling.graph import Shape, Value, dims
 from sporeling.graph.types import INT64
 from sporeling.ops.builder import GraphBuilder
-from sporeling.ops.indexing import GatherElements
+from sporeling.ops.indexing import GatherElements, GatherND
 from sporeling.ops.shapes import expect_rank, normal_axis
 
 
@@ -97,3 +97,16 @@ def reverse_sequence(b: GraphBuilder, x: Value, lengths: Value, time_axis: int, 
     )
     sources = b.where(b.map("greater", steps, last), steps, b.map("sub", last, steps))
     return b.apply(GatherElements(time_axis), x, b.expand(sources, x.shape))
+
+
+def gather(b: GraphBuilder, x: Value, indices: Value, axis: int, batch_dims: int) -> Value:
+    """The first `batch_dims` axes of `x` and of `indices` go in step."""
+    axis, shared = normal_axis(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
+    if not 0 <= shared <= min(axis, indices.rank):
+        raise ModelError(f"it cannot share {batch_dims} batch axes when it gathers along axis {axis}")
+    if shared == 0:
+        return b.gather(x, indices, axis)
+    picked = b.apply(GatherND(shared), b.move_axis(x, axis, shared), b.unsqueeze(indices, [-1]))
+    skipped = range(indices.rank, indices.rank + axis - shared)
+    order = (*range(shared), *skipped, *range(shared, indices.rank), *range(skipped.stop, picked.rank))
+    return b.transpose(picked, order)
