@@ -229,11 +229,11 @@ def test_a_group_shares_an_arena(monkeypatch):
     group.add_model(models)
     for model in models:
         model.build_from_file(MLP, LITE)
-    assert built()._session._arena is None
+    assert built()._session._options["arena"] is None
     group.add_model([MLP])
     assert group.cal_max_size_of_workspace(LITE, mslite.Context()) is None
     for model in [*models, built()]:
-        assert model._session._arena is group._arena is not None
+        assert model._session._options["arena"] is group._arena is not None
         assert_allclose(only(model.predict([X])), Y, atol=1e-5)
     with pytest.raises(RuntimeError):
         mslite.ModelGroup(2)

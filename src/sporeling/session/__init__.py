@@ -3,35 +3,31 @@
 from __future__ import annotations
 
 import os
-from _thread import get_ident
 from _weakref import proxy
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from numpy import ndarray
-
-from sporeling.errors import AssumptionFailed, Error, InputError, RunError
-from sporeling.runtime import watchdog
+from sporeling.errors import RunError
 from sporeling.runtime.arena import Arena
 from sporeling.runtime.context import Context
-from sporeling.runtime.forking import Turn, abandon
+from sporeling.runtime.forking import abandon
 from sporeling.runtime.gate import Gate
-from sporeling.runtime.program import Step, Timing
-from sporeling.runtime.resident import HostArray, MisfitOutput, Resident, run_resident
+from sporeling.runtime.program import Step
 from sporeling.runtime.signature import Port
 from sporeling.session import options
 from sporeling.session.devices import Devices
-from sporeling.session.planner import Planner, Shapes
+from sporeling.session.planner import Planner
 from sporeling.session.plans import Plans
 from sporeling.session.precision import checked_precision
+from sporeling.session.running import Running
 from sporeling.session.source import ModelSource
-from sporeling.session.variant import Variant, Workshop
+from sporeling.session.variant import Workshop
 
 if TYPE_CHECKING:
     from sporeling.runtime.cores import Cores
     from sporeling.schedule import Backend
-    from sporeling.session.callbacks import Callback, Watcher
+    from sporeling.session.callbacks import Callback
 
     Device = str | tuple[str, Mapping[str, Any]] | Backend
 
@@ -40,8 +36,6 @@ __all__ = ["Plan", "Session"]
 Feeds = Mapping[str, Any] | Sequence[Any]
 Shape = Sequence[int | str | None]
 
-_READY = 0x101  # NumPy's flags for C-contiguous and aligned
-
 
 class Plan(NamedTuple):
     """How a model runs."""
@@ -49,7 +43,7 @@ class Plan(NamedTuple):
     steps: tuple[Step, ...]
 
 
-class Session:
+class Session(Running):
     """Loads a model, plans it for this machine, and runs it.
 
     `model` is a path or the bytes of an ONNX, TFLite, MindIR or `.ms` file. `threads` defaults to the cores that this
@@ -82,13 +76,13 @@ class Session:
         self._cores = options.checked_cores(cores)
         self._threads = options.checked_threads(threads, self._cores)
         self._parallel_branches = options.checked_parallel_branches(parallel_branches)
-        self._arena = options.checked_arena(arena)
+        arena = options.checked_arena(arena)
         names = () if outputs is None else options.checked_outputs(outputs)
         wanted = checked_precision(precision)
         chosen = Devices(devices, pin, self._threads, wanted.default, self._parallel_branches)
-        self._source = ModelSource(model, signature)
+        source = ModelSource(model, signature)
         if (configured := options.checked_config(config)) is not None:
-            configured.locate(self._source)
+            configured.locate(source)
             wanted = configured.hinting(wanted)
         self._options = {  # what a pickle gives again
             "threads": threads,
@@ -101,14 +95,10 @@ class Session:
             "arena": arena,
             "config": configured and configured.to_record(),
         }
-        with self._source.named_in_errors():
-            self._plans = Plans(Workshop(self._source, wanted, chosen), names)
-        outline = self._plans.main.outline
-        self._latest: Variant | None = None
-        self._expected = [(port.name, None if _needs_a_look(port) else port.dtype) for port in outline.inputs]
-        self._state = list(outline.state)
-        self._turn = arena._turn if arena else Turn("the model's variables") if self._state else None
-        self._gate = Gate(partial(_new_context, self._threads, self._parallel_branches, self._cores, arena))
+        with source.named_in_errors():
+            plans = Plans(Workshop(source, wanted, chosen), names)
+        gate = Gate(partial(_new_context, self._threads, self._parallel_branches, self._cores, arena))
+        super().__init__(source, plans, gate, arena)
         if chosen.have_drivers:
             self._gate.repair = partial(Session._reopen_devices, proxy(self))
         if configured is not None:
@@ -196,7 +186,7 @@ class Session:
         with self._gate.alone(closing=True):
             self._plans.close()
             self._source.close()
-            self._latest, self._state, self._arena, self._turn, self._options = None, [], None, None, {}
+            self._latest, self._state, self._turn, self._options = None, [], None, {}
 
     def __enter__(self) -> Self:
         return self
@@ -245,133 +235,8 @@ class Session:
         with self._gate.alone():
             self._state = list(self._planner.outline.state)
 
-    def _run(
-        self,
-        feeds: Any,
-        timeout: float | None,
-        timings: list[Timing] | None,
-        out: Any = None,
-        steer: Any = None,
-        outputs: Any = None,
-        watcher: Watcher | None = None,
-    ) -> dict[str, Any]:
-        """With `timings`, the run is profiled, and the list receives one for each step of the plan.
-
-        `steer` is called with the run's context, and with None before that context may serve another run.
-        """
-        # This is on the path of models that take microseconds: the usual case makes few calls.
-        idle = self._gate.idle
-        try:
-            context = idle.pop()
-        except IndexError:
-            with self._source.named_in_errors():
-                idle, context = self._gate.admit()
-        try:
-            context.thread = get_ident()
-            if context.words[0]:
-                context.reset()
-            if steer is not None:
-                steer(context)
-            planner = self._plans.main
-            names = planner.output_names
-            if outputs is not None or watcher is not None:
-                context.watcher, (planner, names) = watcher, self._plans.for_run(outputs, has_callbacks=bool(watcher))
-            arguments, shapes, has_residents = self._arguments(feeds)
-            if has_residents or out is not None:
-                from sporeling.runtime.destinations import checked_out
-
-                out = checked_out({} if out is None else out, names, planner.output_names, arguments)
-            variant = planner.chosen.get(shapes) or self._plans.choose(planner, shapes)
-            if timeout is not None:
-                context.set_timeout(options.checked_timeout(timeout))
-            if self._turn is None:
-                results = self._attempt(planner, variant, arguments, shapes, context, timings, out)
-            else:
-                with self._turn:
-                    results = self._attempt(planner, variant, arguments + self._state, shapes, context, timings, out)
-                    self._state = results[len(planner.output_names) :]
-            if out:
-                results = [x.owner if isinstance(x, HostArray) else x for x in results]
-            given = dict(zip(planner.output_names, results))
-            return given if outputs is None else {name: given[name] for name in names}
-        except Error as error:
-            self._source.name_in(error)
-            raise
-        finally:
-            if steer is not None:
-                steer(None)
-            if timeout is not None:
-                context.reset()
-            context.watcher, context.thread = None, 0
-            idle.append(context)
-
-    def _arguments(self, feeds: Any) -> tuple[list[Any], Shapes, bool]:
-        by_name = type(feeds) is dict
-        if (by_name or type(feeds) is list) and len(feeds) == len(self._expected):
-            arguments: list[Any] = []
-            shapes: Shapes = ()
-            for name, dtype in self._expected:
-                x = feeds.get(name) if by_name else feeds[len(arguments)]
-                if type(x) is not ndarray or dtype is None or x.dtype != dtype or x.flags.num & _READY != _READY:
-                    break
-                arguments.append(x)
-                shapes += (x.shape,)
-            else:
-                return arguments, shapes, False
-        from sporeling.runtime.feeds import shape_of, to_arguments
-
-        ports = self._plans.main.outline.inputs
-        arguments = to_arguments(ports, feeds)
-        return arguments, tuple(map(shape_of, ports, arguments)), any(isinstance(x, Resident) for x in arguments)
-
-    def _attempt(
-        self,
-        planner: Planner,
-        variant: Variant,
-        arguments: list[Any],
-        shapes: Shapes,
-        context: Context,
-        timings: list[Timing] | None,
-        out: dict[int, Resident] | None,
-    ) -> list[Any]:
-        """Run `variant`, and if these inputs break its assumptions, one that makes none."""
-        self._latest = variant
-        if (watch := variant.watch) is not None and not watch.is_intact():
-            planner.mend(variant)
-        if context.plan is not variant:
-            context.turn_to(variant)
-        watched = variant.has_control_flow or context.has_timeout
-        try:
-            if watched:
-                watchdog.watch(context)
-            if context.watcher is not None:
-                context.watcher.follow(variant.program.steps)
-            if out is not None:
-                return run_resident(variant.program, arguments, context, out)
-            if timings is None:
-                return variant.program.run(arguments, context)
-            results, timings[:] = variant.program.profile(arguments, context)
-            return results
-        except InputError as error:
-            if context.watcher is not None and context.watcher.has_raised:
-                raise
-            raise planner.misfit(shapes, error) from None
-        except MisfitOutput as error:
-            raise error.named({tensor: planner.output_names[at] for at, tensor in (out or {}).items()}) from None
-        except AssumptionFailed as error:
-            successor = planner.recover(variant, shapes, error)
-        finally:
-            if watched:
-                watchdog.release(context)
-        return self._attempt(planner, successor, arguments, shapes, context, timings, out)
-
 
 def _new_context(threads: int, parallel_branches: bool | None, cores: Cores | None, arena: Arena | None) -> Context:
     context = Context(threads, parallel_branches, cores)
     context.arena = arena
     return context
-
-
-def _needs_a_look(port: Port) -> bool:
-    """Whether an array of the right element type may still be wrong."""
-    return port.is_list or port.dtype is None or port.dtype.hasobject
