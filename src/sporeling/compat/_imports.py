@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Mapping
-from importlib.machinery import ModuleSpec
-from importlib.util import find_spec, module_from_spec
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any
 
-displaced: dict[str, ModuleType] = {}  # the real modules that were already imported
+_displaced: dict[str, ModuleType] = {}  # the real modules that have been imported
 
 
 def take_over(modules: Mapping[str, ModuleType]) -> None:
@@ -22,7 +22,7 @@ def take_over(modules: Mapping[str, ModuleType]) -> None:
         if sys.modules.get(name) is module:
             continue
         if sys.modules.get(name) is not None:
-            displaced.update(remove(name))
+            _displaced.update(_remove(name))
             warnings.warn(
                 f"{name} was imported before install(): code that already holds it keeps the real one, and only later "
                 "imports get Sporeling's. Call install() first, or start the program with `sporeling exec`.",
@@ -39,7 +39,29 @@ def stand_in(name: str, /, **members: Any) -> ModuleType:
     return module
 
 
-def remove(package: str) -> dict[str, ModuleType]:
+def real_folders(package: str) -> list[str]:
+    """Where the installed package lies. It is not imported, which may load its library."""
+    spec = PathFinder.find_spec(package)
+    return list((spec and spec.submodule_search_locations) or ())
+
+
+def real_package(name: str) -> ModuleType:
+    """Load a package whose name has been taken over, and leave the name taken."""
+    if name not in _displaced:
+        if (spec := PathFinder.find_spec(name)) is None or spec.loader is None:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        ours = _remove(name)
+        try:
+            sys.modules[name] = module = module_from_spec(spec)
+            spec.loader.exec_module(module)
+            _displaced[name] = module
+        finally:
+            _remove(name)
+            sys.modules.update(ours)
+    return _displaced[name]
+
+
+def _remove(package: str) -> dict[str, ModuleType]:
     """Take a package and its modules out of `sys.modules`."""
     return {name: sys.modules.pop(name) for name in list(sys.modules) if f"{name}.".startswith(f"{package}.")}
 
@@ -48,7 +70,6 @@ def _enter(name: str, module: ModuleType) -> None:
     package, _, last = name.rpartition(".")
     if package:
         if sys.modules.get(package) is None:
-            real = None if package in sys.modules else find_spec(package)  # not imported: that may load its library
-            _enter(package, stand_in(package, __path__=list((real and real.submodule_search_locations) or ())))
+            _enter(package, stand_in(package, __path__=[] if "." in package else real_folders(package)))
         setattr(sys.modules[package], last, module)
     sys.modules[name] = module

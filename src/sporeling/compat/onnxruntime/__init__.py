@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType
 
 from sporeling.compat import _imports
-from sporeling.compat.onnxruntime import capi
+from sporeling.compat.onnxruntime import _errors, capi
 from sporeling.compat.onnxruntime.capi import onnxruntime_pybind11_state as _state
 from sporeling.compat.onnxruntime.capi.build_and_package_info import __version__ as __version__
 from sporeling.compat.onnxruntime.capi.onnxruntime_pybind11_state import *  # noqa: F403
+
+# Without the error classes, of which `NotImplemented` would hide Python's own.
+__all__ = [name for name in dir(_state) if not name.startswith("_") and name not in dir(_errors)]
 
 _NAME = "onnxruntime"
 
@@ -21,12 +22,8 @@ def install() -> None:
     ours = sys.modules[__name__]
     if sys.modules.get(_NAME) is ours:
         return
-    if sys.modules.get(_NAME) is not None:
-        folders = getattr(sys.modules[_NAME], "__path__", ())
-    else:
-        folders = getattr(find_spec(_NAME), "submodule_search_locations", None) or ()
     # Tools such as `onnxruntime.quantization` are plain Python, and work on top of this module.
-    ours.__path__ = [*ours.__path__, *folders]
+    ours.__path__ = [*ours.__path__, *_imports.real_folders(_NAME)]
     parts = ("onnxruntime_pybind11_state", "_pybind_state", "onnxruntime_inference_collection")
     modules = {_NAME: ours, f"{_NAME}.capi": capi} | {f"{_NAME}.capi.{part}": _state for part in parts}
     _imports.take_over(modules | {f"{_NAME}.capi.build_and_package_info": capi.build_and_package_info})
@@ -34,11 +31,4 @@ def install() -> None:
 
 def _real_package() -> ModuleType:
     """For the device "onnxruntime", which must not come back to Sporeling."""
-    if _NAME not in _imports.displaced:
-        ours = _imports.remove(_NAME)
-        try:
-            import_module(_NAME)
-            _imports.displaced.update(_imports.remove(_NAME))
-        finally:
-            sys.modules.update(ours)
-    return _imports.displaced[_NAME]
+    return _imports.real_package(_NAME)

@@ -141,7 +141,7 @@ class RunOptions(_Options):
     def __init__(self) -> None:
         super().__init__()
         self._runs: set[Context] = set()
-        self._lock = _thread.RLock()  # type: ignore[attr-defined]  # a signal handler may set `terminate`
+        self._lock = _thread.RLock()  # a signal handler may set `terminate`
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

@@ -92,7 +92,7 @@ class OrtValue:
         dtype, count = dtype_of(element_type), math.prod(map(int, shape))
         if dtype.hasobject or min(shape, default=0) < 0 or (count and not address):
             raise RuntimeError(f"there can be no buffer of {spelled(dtype)} {list(shape)} at the address {address}")
-        memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(address) if count else bytearray()
+        memory: Any = (ctypes.c_char * (count * dtype.itemsize)).from_address(address) if count else bytearray()
         return cls(np.frombuffer(memory, dtype).reshape(shape))
 
     def numpy(self) -> _Array:

@@ -63,11 +63,12 @@ class Interpreter:
             raise ValueError("give either `model_path` or `model_content`")
         if experimental_delegates:
             warnings.warn("Sporeling does not use LiteRT's delegates; the model runs on the CPU", stacklevel=2)
-        model = os.fsdecode(model_path) if model_path else model_content
-        source, file = _opened(model if model_path or isinstance(model, bytes) else memoryview(model or b""))
+        if model_content and not isinstance(model_content, bytes | bytearray | memoryview):
+            raise TypeError(f"model_content must be bytes, got {type(model_content).__name__}")
+        source, file = _opened(os.fsdecode(model_path) if model_path else model_content)
         shared = Shared(source, num_threads, bool(experimental_preserve_all_tensors))
         self._subgraphs = [SubgraphRunner(subgraph, shared) for subgraph in file.subgraphs()]
-        self._main, self._shared = self._subgraphs[0], shared
+        self._main = self._subgraphs[0]
         self._signatures = {key: file.signature(key) for key in sorted(file.signatures)}
 
     def allocate_tensors(self) -> None:

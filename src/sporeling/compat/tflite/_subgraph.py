@@ -11,7 +11,7 @@ from weakref import WeakSet
 import numpy as np
 
 from sporeling.compat._models import same_model
-from sporeling.errors import Error
+from sporeling.errors import Error, InputError
 from sporeling.formats import ReadOptions, Source, read_model
 from sporeling.formats.tflite.details import tensor_details
 from sporeling.formats.tflite.file import Cut, Subgraph, Tensor
@@ -54,17 +54,18 @@ class _Program:
         is_usual = subgraph.index == 0 and wanted == subgraph.outputs  # and shares the cache with a plain session
         cut: Any = None if is_usual else Cut(subgraph.index, tuple(tensor.index for tensor in wanted))
         self._session = Session(same_model(shared.source), threads=shared.threads, signature=cut)
-        self.wanted, self._names = wanted, [port.name for port in self._session.inputs]
-        self._shapes = [tensor.shape for tensor in subgraph.inputs]
-        self.first_values = dict(zip(self._session._header["variables"], self._session._state))
-        if any(port.shape is None for port in self._session.inputs):
-            self._shapes = []
+        self.wanted, self.input_names = wanted, [port.name for port in self._session.inputs]
+        self.first_values: dict[str, Array] = dict(zip(self._session._header["variables"], self._session._state))
+        self._converted = [tensor.shape for tensor in subgraph.inputs]
 
     def fit(self, shapes: list[Shape]) -> dict[Tensor, Shape]:
         """Resize, and give the shapes that are known before a run."""
-        if shapes != self._shapes:
-            self._session.resize(dict(zip(self._names, shapes)))
-            self._shapes = shapes
+        try:
+            self._session.resize(shapes)
+        except InputError:
+            if shapes != self._converted:
+                raise
+            return {}  # the file has 1 for each free size, and programs allocate once before they resize
         found: Any = zip(self.wanted, (port.shape for port in self._session.outputs))
         return {tensor: shape for tensor, shape in found if shape is not None and str not in map(type, shape)}
 
@@ -104,7 +105,7 @@ class SubgraphRunner:
         shapes = [self._shape(tensor) for tensor in self.subgraph.inputs]
         if self._is_allocated and self._program and shapes != [tensor.shape for tensor in self.subgraph.inputs]:
             cut: Any = Cut(self.subgraph.index, tuple(tensor.index for tensor in self._computed))
-            options = ReadOptions(shapes=dict(zip(self._program._names, shapes)), signature=cut)
+            options = ReadOptions(shapes=dict(zip(self._program.input_names, shapes)), signature=cut)
             types = read_model(Source(self._shared.source.data()), options).outputs.values()
             known: Any = ((t, type_.shape) for t, type_ in zip(self._computed, types) if isinstance(type_, TensorType))
             self._shapes |= {tensor: shape for tensor, shape in known if all(type(dim) is int for dim in shape)}
@@ -158,8 +159,8 @@ class SubgraphRunner:
 
     def set(self, tensor: Tensor, value: Any) -> None:
         target, array = self._writable(tensor), np.asarray(value)
-        given = (describe_dtype(array.dtype.newbyteorder("=")), array.shape) if array.dtype != target.dtype else None
-        if array.shape != target.shape or (given and given != (describe_dtype(target.dtype), target.shape)):
+        has_type = array.dtype == target.dtype or describe_dtype(array.dtype) == describe_dtype(target.dtype)
+        if not has_type or array.shape != target.shape:
             expected, got = (describe_tensor(x.dtype, x.shape) for x in (target, array))
             raise ValueError(f"tensor {tensor.index} ({tensor.name!r}): expected {expected}, got {got}")
         target[...] = _each(_as_text, array) if target.dtype.hasobject else array

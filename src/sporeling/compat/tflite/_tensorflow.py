@@ -81,6 +81,6 @@ def _fill(tensorflow: ModuleType, ours: ModuleType) -> None:
 
 def _patch(tensorflow: ModuleType, ours: ModuleType) -> None:
     """TensorFlow's converter has taken its own interpreter by now, and keeps it."""
-    for place in (getattr(tensorflow, "lite", None), sys.modules.get(f"{_NAME}.lite.python.interpreter")):
-        if place is not None:
-            place.Interpreter = ours.Interpreter  # type: ignore[attr-defined]
+    places: list[Any] = [getattr(tensorflow, "lite", None), sys.modules.get(f"{_NAME}.lite.python.interpreter")]
+    for place in filter(None, places):
+        place.Interpreter = ours.Interpreter

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from sporeling.errors import InputError, ModelError, UnsupportedError
 from sporeling.formats.model import Model, ReadOptions, Source, UnsupportedOperators
 from sporeling.formats.names import Names
-from sporeling.formats.tflite import operators as operators  # fills the table
 from sporeling.formats.tflite.file import Cut, File, Subgraph, Tensor, blaming
 from sporeling.formats.tflite.scope import Item, Scope, values
 from sporeling.formats.tflite.state import declare_variables
@@ -20,10 +19,12 @@ from sporeling.ops.builder import GraphBuilder
 
 
 def operator_names() -> list[str]:
+    _fill_the_table()
     return sorted(TABLE)
 
 
 def read(source: Source, options: ReadOptions) -> Model:
+    _fill_the_table()
     file = File(source.data)
     if not isinstance(options.signature, Cut | None) and options.signature not in list(file.signatures):
         raise InputError(f"the model has no signature {options.signature!r}; it has {list(file.signatures)}")
@@ -60,6 +61,11 @@ def read(source: Source, options: ReadOptions) -> Model:
     variables = [key.key if isinstance(key, Tensor) else repr(key) for key in before]
     facts = {"weight_bytes": size, "weights": weights, "header": {"variables": variables}}
     return Model("tflite", graph, inputs, outputs, state, file.metadata, counts, **facts)
+
+
+def _fill_the_table() -> None:
+    """Not at import: with a cached program, the drop-in for LiteRT needs only the file's tables."""
+    import sporeling.formats.tflite.operators  # noqa: F401
 
 
 def _unsupported(subgraphs: Sequence[Subgraph]) -> dict[str, list[str]]:

@@ -2,14 +2,12 @@
 
 # ruff: noqa: F401
 
-from __future__ import annotations
+import warnings as _warnings
 
-from typing import Any
-
+from sporeling.compat.onnxruntime import _options
 from sporeling.compat.onnxruntime._binding import IOBinding
 from sporeling.compat.onnxruntime._errors import *  # noqa: F403
 from sporeling.compat.onnxruntime._options import (
-    CPU,
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
@@ -23,7 +21,7 @@ from sporeling.compat.onnxruntime.capi.build_and_package_info import __version__
 
 
 def get_available_providers() -> list[str]:
-    return [CPU]
+    return [_options.CPU]
 
 
 get_all_providers = get_available_providers
@@ -46,7 +44,11 @@ def set_default_logger_severity(severity: int) -> None:
         raise RuntimeError(f"the severity must be from 0 (verbose) to 4 (fatal), got {severity}")
 
 
-def _nothing_to_set(*arguments: Any, **keywords: Any) -> None:
+def set_seed(seed: int) -> None:
+    _warnings.warn("set_seed has no effect in Sporeling; give the random operators a `seed` attribute", stacklevel=2)
+
+
+def _nothing_to_set(*arguments: object, **keywords: object) -> None:
     """Sporeling keeps no log, sends no telemetry and loads no vendor's library."""
 
 
