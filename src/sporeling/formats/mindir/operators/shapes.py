@@ -24,6 +24,12 @@ _LONGEST_TUPLE = 4096
 _INDEXING_XY = 1
 
 
+def _tuple_length(count: int) -> int:
+    if count > _LONGEST_TUPLE:
+        raise UnsupportedError(f"it makes a tuple of {count} tensors, more than {_LONGEST_TUPLE}")
+    return count
+
+
 def _full(number: int) -> Callable[..., Value]:
     def convert(b: GraphBuilder, shape: Shape, dtype: DType = FLOAT32) -> Value:
         return filled(b, number, dtype, shape)
@@ -43,7 +49,7 @@ OPERATORS.add_rows(
         "Shape": lambda b, x: [b.from_dims([dim], ()) for dim in x.shape],
         "TensorShape DynamicShape": lambda b, x: b.from_dims(x.shape),
         "Rank": lambda b, x: b.from_dims([x.rank], ()),
-        "TensorToTuple TensorToList": lambda b, x: unstack(b, x, outputs=min(*fixed(x.shape[:1]), _LONGEST_TUPLE)),
+        "TensorToTuple TensorToList": lambda b, x: unstack(b, x, outputs=_tuple_length(*fixed(x.shape[:1]))),
         "TExt": lambda b, x: b.transpose(x, reversed(range(x.rank))),
         "ExpandAs": lambda b, x, other: b.expand(x, other.shape),
         "ViewAs": lambda b, x, other: b.reshape(x, other.shape),
@@ -163,8 +169,8 @@ def split_by_sizes(b: GraphBuilder, x: Value, split_size: Shape, dim: int = 0) -
 @OPERATORS.add("SplitTensor", "SplitTensorView")
 def split_by_size(b: GraphBuilder, x: Value, split_size: int, dim: int = 0) -> list[Value]:
     (total,) = fixed([x.shape[dim]])
-    starts = range(0, total, split_size)[:_LONGEST_TUPLE]
-    return b.split(x, dim, [min(split_size, total - start) for start in starts])
+    count = _tuple_length(-(-total // split_size))
+    return b.split(x, dim, [min(split_size, total - index * split_size) for index in range(count)])
 
 
 @OPERATORS.add("Chunk", "ChunkView")
