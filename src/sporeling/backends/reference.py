@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from sporeling.backends.precisions import precision_of
 from sporeling.errors import Error, RunError
 from sporeling.graph import Graph, Node, TensorType, Type
 from sporeling.graph.dims import evaluate
 from sporeling.ops.control import stop_check
 from sporeling.ops.interpret import Symbols, run_node, walk
-from sporeling.ops.precisions import precision_of
 from sporeling.ops.symbolic import Bind, Dims
 from sporeling.runtime.context import Context
 from sporeling.runtime.program import Step, Timing

@@ -21,10 +21,10 @@ from sporeling.backends.cpu.instructions import Delegated, Instruction, Launch, 
 from sporeling.backends.cpu.lower import decline, lower
 from sporeling.backends.cpu.views import Buffer, View
 from sporeling.backends.cpu.watching import in_turn
+from sporeling.backends.precisions import precision_of
 from sporeling.graph import Dim, Expr, Graph, Node, Op, Value
 from sporeling.graph.dims import LARGEST, symbols_of
 from sporeling.ops.control import tail
-from sporeling.ops.precisions import precision_of
 from sporeling.runtime import native_layout as layout
 from sporeling.runtime.program import Step
 
