@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from sporeling.errors import InputError, ModelError, UnsupportedError
 from sporeling.formats.model import Model, ReadOptions, Source, UnsupportedOperators
@@ -33,6 +34,7 @@ def read(source: Source, options: ReadOptions) -> Model:
     counts = dict(Counter(op.kind for subgraph in subgraphs for op in subgraph.operators))
     sources, targets = _by_name(entry.inputs), _by_name(entry.outputs)
     inputs = {name: _declared(name, t, entry.subgraph, options.shapes.get(name)) for name, t in sources.items()}
+    facts: dict[str, Any]
     if unknown := {kind: nodes for kind, nodes in _unsupported(subgraphs).items() if kind not in options.kernels}:
         outputs = {name: _declared(name, tensor, entry.subgraph) for name, tensor in targets.items()}
         facts = {"inputs": inputs, "outputs": outputs, "metadata": file.metadata, "operators": counts}
