@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from sporeling.backends.cpu import compiler, llvm
 from sporeling.backends.cpu.driver import write_driver
 from sporeling.backends.cpu.ir import Module
 from sporeling.backends.cpu.target import Target
+from sporeling.backends.cpu.toolchain import compiler, llvm
 from sporeling.graph import Graph
 
 _PRODUCTS = ("tile", "matmul", "convolution", "chain", "sliding", "winograd", "attention", "rnn", "gru", "lstm")

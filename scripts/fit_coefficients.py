@@ -1,4 +1,4 @@
-"""Fits the float32 approximations of the CPU back end, and writes `backends/cpu/coefficients.py`."""
+"""Fits the float32 approximations of the CPU back end, and writes `backends/cpu/numerics/coefficients.py`."""
 
 import math
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.polynomial.polynomial import polyval, polyvander
 
-DESTINATION = Path(__file__).parent.parent / "src/sporeling/backends/cpu/coefficients.py"
+DESTINATION = Path(__file__).parent.parent / "src/sporeling/backends/cpu/numerics/coefficients.py"
 HEADER = '"""Written by scripts/fit_coefficients.py. Coefficients run from the constant term up."""\n'
 HALF_LN2 = 0.3466
 

@@ -17,8 +17,9 @@ import sporeling
 from fuzz.models.case import Case, Feeds
 from fuzz.models.oracle import Oracle
 from fuzz.supervisor import Fault
-from sporeling.backends.cpu import backend, compiler
+from sporeling.backends.cpu import backend
 from sporeling.backends.cpu.driver import launches
+from sporeling.backends.cpu.toolchain import compiler
 
 INVALID = "invalid"  # the kind of a fault that is the generator's
 

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import sporeling
-from sporeling.backends.cpu import compiler
 from sporeling.backends.cpu.ir import Function, Module, system
 from sporeling.backends.cpu.ir.function import Definition
-from sporeling.backends.cpu.link import link
+from sporeling.backends.cpu.toolchain import compiler
+from sporeling.backends.cpu.toolchain.link import link
 from sporeling.formats import ReadOptions, Source, read_model
 from sporeling.passes import optimize
 from tests.cpu.cases import Variant, sample

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sporeling.backends.cpu.products import word_panels
 from sporeling.backends.cpu.products.overflow import split_for_pairs
 from sporeling.backends.cpu.target import EXTENSIONS, GENERIC, host_extensions
 from sporeling.ops.elementwise import Dequantize, Quantize
@@ -73,6 +74,18 @@ def test_the_largest_inputs_saturate_nothing(kind):
     weights = weights_of(kind, 2, 600, 40)
     x = np.stack([np.where(sign * weights.swapaxes(1, 2) > 0, 255, 0) for sign in (1, -1)]).astype(np.uint8)
     Variant().check(lambda b, x: b.apply(IntegerMatMul(), x, b.constant(weights), b.constant(np.uint8(0))), x)
+
+
+def test_shared_weights_are_split_once(monkeypatch):
+    in_strips, splits = word_panels._in_strips, []
+    monkeypatch.setattr(word_panels, "_in_strips", lambda *given: splits.append(given) or in_strips(*given))
+
+    def build(b, *inputs):
+        weights, zero = b.constant(weights_of("medium", 40, 24)), b.constant(np.uint8(3))
+        return [b.apply(IntegerMatMul(), x, weights, zero) for x in inputs]
+
+    Variant().check(build, levels(5, 40), 255 - levels(5, 40), **EXACT)
+    assert len(splits) == 1
 
 
 @with_each_arithmetic

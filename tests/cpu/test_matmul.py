@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sporeling.backends.cpu import llvm, peak
-from sporeling.backends.cpu.compiler import text_of
+from sporeling.backends.cpu import peak
 from sporeling.backends.cpu.ir import Function, Module
 from sporeling.backends.cpu.products.tiles import Runs, multiply_rows, tiles_of
 from sporeling.backends.cpu.target import GENERIC
+from sporeling.backends.cpu.toolchain import llvm
+from sporeling.backends.cpu.toolchain.compiler import text_of
 from sporeling.graph.types import INT64
 from tests.cpu.cases import Variant, everywhere, on_each_target, on_host, sample, with_edges
 from tests.cpu.harness import DEFAULT, HOST, check_compiles

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 import pytest
 
-from sporeling.backends.cpu import compiler, llvm
 from sporeling.backends.cpu.ir import Function, Module, system
-from sporeling.backends.cpu.link import elf_request, link
 from sporeling.backends.cpu.target import GENERIC
+from sporeling.backends.cpu.toolchain import compiler, llvm
+from sporeling.backends.cpu.toolchain.link import elf_request, link
 from sporeling.errors import DeviceError
 from sporeling.graph.types import FLOAT64
 from sporeling.runtime.native_code import Code

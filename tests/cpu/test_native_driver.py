@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sporeling.backends.cpu import CpuBackend
-from sporeling.backends.cpu.driver.memory import Lifetime, plan_regions
-from sporeling.backends.cpu.views import Buffer
+from sporeling.backends.lowering.regions import Lifetime, plan_regions
+from sporeling.backends.lowering.views import Buffer
 from sporeling.errors import AssumptionFailed, InputError, RunError
 from sporeling.graph import Check, Graph, Op, TensorType, Value, dims
 from sporeling.graph.types import FLOAT32, INT64

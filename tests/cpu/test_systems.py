@@ -15,11 +15,12 @@ import numpy as np
 import pytest
 
 from sporeling import DeviceError, InputError
-from sporeling.backends.cpu import CpuBackend, compiler, llvm
+from sporeling.backends.cpu import CpuBackend
 from sporeling.backends.cpu.driver import write_driver
 from sporeling.backends.cpu.ir import Function, Module
-from sporeling.backends.cpu.link import elf_request, link
 from sporeling.backends.cpu.target import target_for
+from sporeling.backends.cpu.toolchain import compiler, llvm
+from sporeling.backends.cpu.toolchain.link import elf_request, link
 from sporeling.graph.dims import symbol
 from sporeling.graph.types import INT64
 from sporeling.runtime import cores, host, macos, native_code

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sporeling.backends.cpu import detection, llvm, triples
-from sporeling.backends.cpu.processors import PROCESSORS
-from sporeling.backends.cpu.target import GENERIC, KIB, host_target, target_for
+from sporeling.backends.cpu.target import GENERIC, KIB, detection, host_target, target_for, triples
+from sporeling.backends.cpu.target.processors import PROCESSORS
+from sporeling.backends.cpu.toolchain import llvm
 from sporeling.errors import InputError
 
 MAGIC = {"elf": (b"\x7fELF",), "mach-o": (b"\xcf\xfa\xed\xfe",), "coff": (b"\x64\x86", b"\x64\xaa")}

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 
-from sporeling.backends.cpu import compiler, llvm
+from sporeling.backends.cpu.toolchain import compiler, llvm
 from tests.session.models import model
 
 

@@ -11,11 +11,11 @@ from sporeling.aot.exports import Program, write_exports
 from sporeling.aot.plans import Plans
 from sporeling.aot.routines import Workshop
 from sporeling.aot.weights import heading
-from sporeling.backends.cpu import llvm
 from sporeling.backends.cpu.driver.heap import WorkspaceModule
 from sporeling.backends.cpu.ir import linkage
 from sporeling.backends.cpu.target import Target
-from sporeling.backends.cpu.views import Buffer
+from sporeling.backends.cpu.toolchain import llvm
+from sporeling.backends.lowering.views import Buffer
 from sporeling.errors import UnsupportedError
 from sporeling.graph import Expr
 from sporeling.graph.dims import symbols_of

@@ -6,9 +6,9 @@ from functools import partial
 
 from sporeling.aot.interface import OK, WRONG_CPU, Context
 from sporeling.aot.messages import fail_if
-from sporeling.backends.cpu.detection import ARM_EXTENSIONS
 from sporeling.backends.cpu.ir import Function, Pointer, Val, linkage, system
 from sporeling.backends.cpu.ir.system import BYTE, Subroutine, size_type
+from sporeling.backends.cpu.target.detection import ARM_EXTENSIONS
 from sporeling.graph.types import INT32, INT64
 
 _EAX, _EBX, _ECX, _EDX = range(4)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sporeling.backends.cpu.driver.heap import ALIGNMENT
 from sporeling.backends.cpu.driver.memory import Weights
-from sporeling.backends.cpu.views import Buffer
+from sporeling.backends.lowering.views import Buffer
 
 MAGIC = b"SPORELING WEIGHTS 1\n"
 HEADING_BYTES = ALIGNMENT

@@ -38,6 +38,10 @@ class Op:
         """Arithmetic operations in one run; a multiply-add counts as two."""
         return 0 if self.moves_data or not types or not isinstance(types[0], TensorType) else types[0].size
 
+    def parts_read(self, *types: Any, **_: Any) -> tuple[TensorType, ...]:
+        """As much of each input as one run reads."""
+        return types
+
     @property
     def kind(self) -> str:
         return type(self).__name__

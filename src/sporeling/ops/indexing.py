@@ -74,6 +74,9 @@ class Gather(_Lookup):
         _expect_indices(indices)
         return data.with_shape(data.shape[: self.axis] + indices.shape + data.shape[self.axis + 1 :])
 
+    def parts_read(self, data: TensorType, indices: TensorType) -> tuple[TensorType, ...]:
+        return self.infer(data, indices), indices
+
     def reference(self, data: Array, indices: Array) -> Array:
         where: Any = (*(slice(None),) * self.axis, _checked(indices, data.shape[self.axis]), ...)
         return data[where]

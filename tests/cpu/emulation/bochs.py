@@ -17,10 +17,10 @@ from pathlib import Path
 import numpy as np
 from llvmlite import binding
 
-from sporeling.backends.cpu import compiler, llvm
 from sporeling.backends.cpu.ir import Function, Module
-from sporeling.backends.cpu.link import link
 from sporeling.backends.cpu.target import GENERIC
+from sporeling.backends.cpu.toolchain import compiler, llvm
+from sporeling.backends.cpu.toolchain.link import link
 from sporeling.runtime.native_code import find_function
 from tests.cpu.emulation import memory
 from tests.cpu.emulation.memory import shared_bytes, shared_copy

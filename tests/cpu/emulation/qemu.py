@@ -9,10 +9,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from sporeling.backends.cpu import compiler, llvm
 from sporeling.backends.cpu.ir import Function, Module, Pointer, Val, system
 from sporeling.backends.cpu.ir.system import Subroutine, call_c, put
 from sporeling.backends.cpu.target import GENERIC
+from sporeling.backends.cpu.toolchain import compiler, llvm
 from sporeling.graph.types import INT64
 from tests.cpu.emulation import memory
 from tests.cpu.emulation.memory import shared_bytes, shared_copy

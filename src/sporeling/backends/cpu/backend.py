@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 from sporeling.backends import lineage
-from sporeling.backends.cpu.compiler import Compilation, Compiled
 from sporeling.backends.cpu.driver import HANDLERS, make_callback, write_driver
 from sporeling.backends.cpu.ir import NATIVE_DTYPES, Module, is_narrow
-from sporeling.backends.cpu.link import link
 from sporeling.backends.cpu.lower import decline
-from sporeling.backends.cpu.notes import Notes
-from sporeling.backends.cpu.repacking import Repacking
 from sporeling.backends.cpu.target import Target, host_target
+from sporeling.backends.cpu.toolchain.compiler import Compilation, Compiled
+from sporeling.backends.cpu.toolchain.link import link
+from sporeling.backends.cpu.updates.notes import Notes
+from sporeling.backends.cpu.updates.repacking import Repacking
 from sporeling.errors import UnsupportedError
 from sporeling.graph import Graph, ListType, Node, OptionalType, TensorType, Type
 from sporeling.graph.dims import symbols_of

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from sporeling.backends.cpu.fusion import Group
 from sporeling.backends.cpu.products.chains import Geometry
 from sporeling.backends.cpu.products.layers import Layer
 from sporeling.backends.cpu.products.pixels import typical_side
 from sporeling.backends.cpu.products.winograd_costs import choose_winograd
 from sporeling.backends.cpu.target import Target
+from sporeling.backends.lowering.fusion import Group
 from sporeling.graph import Graph
 
 _MOST_LAYERS = 4

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from sporeling.backends.cpu.views import Buffer, View
+from sporeling.backends.lowering.views import Buffer, View
 from sporeling.graph import Dim, Expr, Graph, Node, Op, Shape, Value
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from sporeling.backends.cpu import worker
 from sporeling.backends.cpu.ir import Function, Index, Module, Pointer, Val
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Dim, DType, Expr
 from sporeling.graph.dims import round_up
 from sporeling.graph.types import FLOAT32, INT64

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from sporeling.backends.cpu.epilogue import Row, Writer
 from sporeling.backends.cpu.ir import Count, Index, Pointer, Val
 from sporeling.backends.cpu.kernel import Kernel
-from sporeling.backends.cpu.loops import Axes, fitting_lanes, is_within, lanes_for, memory_order, nested, positions
+from sporeling.backends.cpu.loops import fitting_lanes, lanes_for, nested, positions
 from sporeling.backends.cpu.lowering import Lowering
-from sporeling.backends.cpu.result import Result, Row, Writer, at_least_1d
 from sporeling.backends.cpu.target import CACHE_LINE
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.axes import Axes, is_within, memory_order
+from sporeling.backends.lowering.result import Result, at_least_1d
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Dim, DType, Shape
 from sporeling.graph.dims import ceil_div, product
 from sporeling.graph.types import FLOAT32, FLOAT64

@@ -1,58 +1,23 @@
-"""Loop nests over strided views: which axes they have, and how threads share them."""
+"""Loop nests over strided views: how vectors cover them, and how threads share them."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from sporeling.backends.cpu.ir import Count, Index
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.lowering import Lowering
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.axes import is_within
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Dim, Shape
-from sporeling.graph.dims import ceil_div, estimate, product
+from sporeling.graph.dims import ceil_div, product
 
 Columns: TypeAlias = Iterator[tuple[Index, int, Count]]  # the first column, the lanes, and how many are in use
 
 _WORTH_SHARING = 8192  # cycles; a kernel known to take fewer has no code for threads
 _PIECE = 4096  # columns of a long row that stay with one thread
-
-
-@dataclass(frozen=True)
-class Axes:
-    """Fewer axes for views that are walked together. Each stands for a group of theirs; an empty group has length 1."""
-
-    groups: tuple[tuple[int, ...], ...]
-
-    @staticmethod
-    def merging(views: Sequence[View], order: Iterable[int], kinds: Sequence[Hashable] | None = None) -> Axes:
-        """Drops the axes of length 1, and merges neighbours in `order` that are of one kind, where all views allow."""
-        groups: list[tuple[int, ...]] = []
-        for axis in order:
-            if views[0].shape[axis] == 1:
-                continue
-            if groups and (kinds is None or kinds[groups[-1][-1]] == kinds[axis]):
-                outer = groups[-1][-1]
-                if all(view.strides[outer] == view.shape[axis] * view.strides[axis] for view in views):
-                    groups[-1] += (axis,)
-                    continue
-            groups.append((axis,))
-        return Axes(tuple(groups) or ((),))
-
-    def __call__(self, view: View) -> View:
-        shape = tuple(product(view.shape[axis] for axis in group) for group in self.groups)
-        return replace(view, shape=shape, strides=tuple(view.strides[g[-1]] if g else 0 for g in self.groups))
-
-
-def memory_order(view: View) -> list[int]:
-    """The axes from the longest stride to the shortest, after those that are broadcast."""
-    return sorted(range(len(view.shape)), key=lambda axis: -abs(estimate(view.strides[axis]) or float("inf")))
-
-
-def is_within(dim: Dim, most: int) -> bool:
-    return isinstance(dim, int) and abs(dim) <= most
 
 
 def lanes_for(lowering: Lowering, views: Iterable[View]) -> int:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from sporeling.backends.cpu import kernels, registry
 from sporeling.backends.cpu.depth_first import chain_layers
-from sporeling.backends.cpu.fusion import fuse
 from sporeling.backends.cpu.instructions import Lowered
 from sporeling.backends.cpu.lowering import Lowering, Shared
 from sporeling.backends.cpu.watching import WatchedLowering
+from sporeling.backends.lowering.fusion import fuse
 from sporeling.graph import Graph, Node
 
 kernels.register_all()

@@ -7,22 +7,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from sporeling.backends.cpu import registry
-from sporeling.backends.cpu.fusion import Group
-from sporeling.backends.cpu.homes import find_homes
 from sporeling.backends.cpu.instructions import Delegated, Instruction, Launch, Lowered, LoweredStep
 from sporeling.backends.cpu.ir import Module
 from sporeling.backends.cpu.kernel import Kernel
-from sporeling.backends.cpu.result import Result, at_least_1d
-from sporeling.backends.cpu.views import Buffer, View
-from sporeling.graph import Array, Dim, DType, Graph, Node, Shape, TensorType, Value
+from sporeling.backends.lowering.base import BaseLowering
+from sporeling.backends.lowering.costs import cost_of
+from sporeling.backends.lowering.fusion import Group
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
+from sporeling.graph import Array, Dim, DType, Graph, Node, TensorType, Value
 from sporeling.ops.elementwise import Cast
-from sporeling.ops.indexing import Gather
 
 if TYPE_CHECKING:
-    from sporeling.backends.cpu.repacking import Repacking
+    from sporeling.backends.cpu.updates.repacking import Repacking
 
 
 @dataclass
@@ -31,86 +29,41 @@ class Shared:
 
     module: Module
     constants: dict[Hashable, View] = field(default_factory=dict)
+    findings: dict[Hashable, tuple[int, ...]] = field(default_factory=dict)
     repeats: bool = False  # whether the graph being lowered is in a loop or a function
     repacking: Repacking | None = None
 
 
-class Lowering:
+class Lowering(BaseLowering):
     """What a generator works with: the views of values, new buffers and constants, and kernels to launch."""
 
     group: Group  # the one being lowered
 
     def __init__(self, shared: Shared, graph: Graph, groups: list[Group]) -> None:
-        self.shared, self.graph, self.target = shared, graph, shared.module.target
-        self._groups = groups
-        self._homes = find_homes(graph, groups)
-        self._views = {value: View.whole(value.tensor) for value in graph.inputs if isinstance(value.type, TensorType)}
-        self._copies: dict[View, View] = {}
-        self._filled: set[Buffer] = set()  # by this graph's steps, and so free to serve as an output
+        super().__init__(graph, groups, shared.constants)
+        self.shared, self.target = shared, shared.module.target
         self._step = LoweredStep("", ())
-
-    def view(self, value: Value) -> View:
-        """With any strides."""
-        data = value.data
-        return self._views[value] if data is None else self.constant(value, lambda: data)
-
-    def contiguous(self, source: Value | View) -> View:
-        view = self.view(source) if isinstance(source, Value) else source
-        if view.is_contiguous:
-            return view
-        if view not in self._copies:
-            self._copies[view] = self.copy(view, self.temporary(view.dtype, view.shape))
-        return self._copies[view]
 
     def dense_rows(self, source: Value | View) -> View:
         """With adjacent elements along the last axis."""
         view = self.view(source) if isinstance(source, Value) else source
         return view if view.has_dense_rows else self.contiguous(view)
 
-    def reshaped(self, source: Value | View, shape: Shape) -> View:
-        view = self.view(source) if isinstance(source, Value) else source
-        result = view.reshaped(shape) or self.contiguous(view).reshaped(shape)
-        assert result is not None
-        return result
-
     def constant(self, key: Hashable, make: Callable[[], Array]) -> View:
-        """Data that goes with the weights, made once for each key.
-
-        The key must hold all that the data depends on: after an update of other weights, `make` is not called again.
-        """
-        if key not in self.shared.constants:
-            repacking = self.shared.repacking
-            packed = repacking.recall(key) if repacking else None
-            data = np.asarray(make(), order="C") if packed is None else packed
-            buffer = Buffer(data.nbytes, data)
-            self.shared.constants[key] = View.whole(TensorType(data.dtype, data.shape), buffer)
-            if repacking:
-                repacking.note(key, buffer)
-        return self.shared.constants[key]
+        """The key must hold all that the data depends on: after an update of other weights, `make` is not called."""
+        if (repacking := self.shared.repacking) is None or key in self._constants:
+            return super().constant(key, make)
+        packed = repacking.recall(key)
+        view = super().constant(key, make if packed is None else lambda: packed)
+        repacking.note(key, view.buffer)
+        return view
 
     def finding(self, key: Hashable, find: Callable[[], tuple[int, ...]]) -> tuple[int, ...]:
         """Numbers that take a look at the weights in `key`, and are remembered as a `constant` is."""
-        return self.shared.repacking.finding(key, find) if self.shared.repacking else find()
-
-    def temporary(self, dtype: DType, shape: Shape) -> View:
-        view = View.whole(TensorType(dtype, shape))
-        self._filled.add(view.buffer)
-        return view
-
-    def allocate(self, value: Value) -> View:
-        """A contiguous place for a result."""
-        return self.define(value, self.temporary(value.dtype, value.shape))
-
-    def home(self, value: Value) -> View:
-        """A place for a result, with any strides: where its readers would have it."""
-        if value not in self._homes:
-            return self.allocate(value)
-        self._filled.add(self._homes[value].buffer)
-        return self.define(value, self._homes[value])
-
-    def define(self, value: Value, view: View) -> View:
-        self._views[value] = view
-        return view
+        findings, repacking = self.shared.findings, self.shared.repacking
+        if key not in findings:
+            findings[key] = repacking.finding(key, find) if repacking else find()
+        return findings[key]
 
     def emit(self, instruction: Instruction) -> None:
         self._step.instructions.append(instruction)
@@ -123,11 +76,6 @@ class Lowering:
         parallel = cycles if k.has_tasks else 0
         self.emit(Launch(k.finish(label), tuple(k.arguments), k.scratch_bytes, parallel, tuple(k.complaints)))
 
-    def copy(self, source: View, destination: View) -> View:
-        """`source` broadcasts to the shape of `destination`."""
-        self.map(Result.copy(source, destination))
-        return destination
-
     def cast(self, source: View, dtype: DType) -> View:
         given, converted = Value(source.type), Value(TensorType(dtype, source.shape))
         node, destination = Node(Cast(dtype), (given,), (converted,), ""), self.temporary(dtype, source.shape)
@@ -135,7 +83,6 @@ class Lowering:
         return destination
 
     def map(self, result: Result) -> None:
-        """Compute a result that has no anchor."""
         from sporeling.backends.cpu.kernels.maps import write_map
 
         if result.destination.size != 0:
@@ -152,18 +99,11 @@ class Lowering:
             Result(result.destination, result.final, None, result.nodes, {**result.operands, result.anchor: between})
         )
 
-    def result_of(self, group: Group, destination: View) -> Result:
-        anchor = group.anchor.output if group.anchor else None
-        shape = destination.shape if anchor is None else anchor.shape
-        operands = {value: at_least_1d(self.view(value).broadcast(shape)) for value in group.operands}
-        final = group.last.output
-        return Result(at_least_1d(destination.broadcast(shape)), final, anchor, tuple(group.elementwise), operands)
-
     def run(self) -> Lowered:
         inputs = tuple(self._views[value].buffer if value in self._views else value for value in self.graph.inputs)
         steps = [self._lower(group) for group in self._groups]
         self._step = LoweredStep("outputs", ())
-        outputs = tuple(self._output(value) for value in self.graph.outputs)
+        outputs = tuple(self._output_buffer(x) if isinstance(x.type, TensorType) else x for x in self.graph.outputs)
         return Lowered(self.graph, inputs, outputs, tuple(step for step in (*steps, self._step) if step.instructions))
 
     def _lower(self, group: Group) -> LoweredStep:
@@ -180,28 +120,14 @@ class Lowering:
         elif (destination := self.home(group.last.output)).size != 0:
             found.write(self, anchor.op, anchor, self.result_of(group, destination))
         inside = {value for node in nodes for value in node.outputs}
-        touched = {value for node in nodes for value in node.inputs} - inside | set(group.last.outputs)
         self._step.reads, self._step.writes = (
             frozenset(self._views[value].buffer for value in values if value in self._views)
-            for values in (touched - inside, group.last.outputs)
+            for values in ({value for node in nodes for value in node.inputs} - inside, group.last.outputs)
         )
-        self._step.flops = sum(node.op.flops(*(value.type for value in node.inputs)) for node in nodes)
-        if anchor and isinstance(anchor.op, Gather):  # it reads no more of its table than it writes
-            touched = touched - {anchor.inputs[0]} | {Value(anchor.output.type)}
-        self._step.traffic = sum(value.size * value.dtype.itemsize for value in touched)
+        self._step.flops, self._step.traffic = cost_of(nodes)
         return self._step
 
     def _delegate(self, node: Node) -> None:
         inputs = tuple(self.contiguous(v) if isinstance(v.type, TensorType) else v for v in node.inputs)
         outputs = tuple(self.allocate(v) if isinstance(v.type, TensorType) else v for v in node.outputs)
         self.emit(Delegated(node, inputs, outputs))
-
-    def _output(self, value: Value) -> Buffer | Value:
-        if not isinstance(value.type, TensorType):
-            return value
-        view = self.view(value)
-        is_whole = view.is_contiguous and view.offset == 0 and view.buffer.size == view.size * view.dtype.itemsize
-        if not is_whole or view.buffer not in self._filled:
-            view = self.copy(view, self.temporary(view.dtype, view.shape))
-        self._filled.remove(view.buffer)
-        return view.buffer

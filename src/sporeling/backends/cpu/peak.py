@@ -10,10 +10,10 @@ from functools import reduce
 
 import numpy as np
 
-from sporeling.backends.cpu.compiler import compile_module
 from sporeling.backends.cpu.ir import Function, Module, Val
-from sporeling.backends.cpu.link import link
 from sporeling.backends.cpu.target import Target
+from sporeling.backends.cpu.toolchain.compiler import compile_module
+from sporeling.backends.cpu.toolchain.link import link
 from sporeling.runtime.native_code import Code, address_of, prefer_huge_pages, private_memory
 
 _SUMS, _TURNS = 12, 2_000_000

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from sporeling.backends.cpu.fusion import Group
 from sporeling.backends.cpu.instructions import Delegated, Instruction, Lowered, LoweredStep
 from sporeling.backends.cpu.lowering import Lowering
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.fusion import Group
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Node, TensorType, Value
 from sporeling.graph.types import symbols_of_type
 from sporeling.ops.labels import symbols_in

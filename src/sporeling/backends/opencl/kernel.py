@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
-from sporeling.backends.cpu.result import Result
-from sporeling.backends.cpu.views import Buffer, View
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import Buffer, View
 from sporeling.backends.opencl.c_math import C_TYPES, CMath, Scalar
 from sporeling.graph import Dim, Shape
 from sporeling.graph.dims import ceil_div, product

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from sporeling.backends.cpu.views import Buffer
+from sporeling.backends.lowering.views import Buffer
 from sporeling.backends.opencl.device import Device
 from sporeling.backends.opencl.memory import Layout, Sizes
 from sporeling.graph import Array

@@ -1,4 +1,4 @@
-"""From a graph to OpenCL kernels and their launches. Fusion, views and homes are those of the CPU back end."""
+"""From a graph to OpenCL kernels and their launches."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sporeling.backends.cpu.fusion import Group, fuse
-from sporeling.backends.cpu.homes import find_homes
-from sporeling.backends.cpu.result import Result, at_least_1d
-from sporeling.backends.cpu.views import Buffer, View
+from sporeling.backends.lowering.base import BaseLowering
+from sporeling.backends.lowering.fusion import Group, fuse
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import Buffer, View
 from sporeling.backends.opencl.c_math import C_TYPES
 from sporeling.backends.opencl.kernel import Kernel, Launch
 from sporeling.backends.opencl.limits import Limits
 from sporeling.backends.opencl.registry import GENERATORS, decline
 from sporeling.errors import DeviceError
-from sporeling.graph import Array, Dim, DType, Graph, Node, Shape, TensorType, Value
+from sporeling.graph import Array, Dim, Graph, Node, Shape, TensorType, Value
 from sporeling.graph.dims import symbols_of
 from sporeling.graph.types import FLOAT16, FLOAT32
 from sporeling.ops.elementwise import Elementwise
@@ -59,11 +59,11 @@ class Lowered:
     complaints: list[Node] = field(default_factory=list)  # the nodes that check indices, numbered from 1
 
 
-class Lowering:
+class Lowering(BaseLowering):
     """What a generator works with. The float32 result of a node that `wants_half` may lie in a float16 view."""
 
     def __init__(self, graph: Graph, limits: Limits, wants_half: Callable[[str], bool] = lambda name: False) -> None:
-        self.graph, self.limits, self._wants_half = graph, limits, wants_half
+        self.limits, self._wants_half = limits, wants_half
         for value in graph.inputs + graph.outputs:
             if not isinstance(value.type, TensorType) or value.dtype not in C_TYPES:
                 raise DeviceError(f"OpenCL cannot hold {value.type}")
@@ -73,17 +73,9 @@ class Lowering:
                     raise DeviceError(f"node {node.name!r}: {reason}")
             elif node.inputs[0] not in graph.inputs:
                 raise DeviceError(f"node {node.name!r}: a size would have to be read back from the device")
-        self._views = {value: View.whole(value.tensor) for value in graph.inputs}
+        super().__init__(graph, [part for group in _fused(graph) for part in _within_arguments(group, limits)], {})
         self.lowered = Lowered(graph, [self._views[value].buffer for value in graph.inputs])
-        self._groups = [part for group in self._fused() for part in self._within_arguments(group)]
-        self._homes = find_homes(graph, self._groups)
-        self._constants: dict[Hashable, View] = {}
-        self._filled: set[Buffer] = set()
         self.step = LoweredStep("", [])
-
-    def view(self, value: Value) -> View:
-        data = value.data
-        return self._views[value] if data is None else self.constant(value, lambda: data)
 
     def weights(self, key: Hashable, make: Callable[[], Array]) -> View:
         """The constant of a product, which is float16 if the step is and its numbers fit."""
@@ -94,12 +86,6 @@ class Lowering:
 
         return self.constant((key, FLOAT16), narrowed) if self.step.is_half else self.constant(key, make)
 
-    def constant(self, key: Hashable, make: Callable[[], Array]) -> View:
-        if key not in self._constants:
-            data = np.asarray(make(), order="C")
-            self._constants[key] = View.whole(TensorType(data.dtype, data.shape), Buffer(data.nbytes, data))
-        return self._constants[key]
-
     def table(self, type_: TensorType, dims: Shape, make: Callable[..., Array]) -> View:
         """`make(*dims)`, from the host. It may be longer than `type_` says."""
         if not symbols_of(dims):
@@ -109,32 +95,10 @@ class Lowering:
         self.lowered.tables[view.buffer] = Table(dims, make)
         return view
 
-    def temporary(self, dtype: DType, shape: Shape) -> View:
-        view = View.whole(TensorType(dtype, shape))
-        self._filled.add(view.buffer)
-        return view
-
     def home(self, value: Value) -> View:
-        """A place for a result, with any strides."""
         if self.step.is_half and value.dtype == FLOAT32 and value not in self.graph.outputs:
             return self.define(value, self.temporary(FLOAT16, value.shape))
-        view = self._homes.get(value) or self.temporary(value.dtype, value.shape)
-        self._filled.add(view.buffer)
-        return self.define(value, view)
-
-    def define(self, value: Value, view: View) -> View:
-        self._views[value] = view
-        return view
-
-    def reshaped(self, source: Value | View, shape: Shape) -> View:
-        view = self.view(source) if isinstance(source, Value) else source
-        if found := view.reshaped(shape):
-            return found
-        return View.whole(view.type.with_shape(shape), self.copy(view, self.temporary(view.dtype, view.shape)).buffer)
-
-    def copy(self, source: View, destination: View) -> View:
-        self.map(Result.copy(source, destination))
-        return destination
+        return super().home(value)
 
     def map(self, result: Result) -> None:
         from sporeling.backends.opencl.kernels.maps import write_map
@@ -157,21 +121,9 @@ class Lowering:
             self._begin(LoweredStep((group.anchor or group.last).name, group.nodes, is_half=self._is_half(group)))
             self._lower(group)
         self._begin(LoweredStep("outputs", []))
-        self.lowered.outputs = [self._output(value) for value in self.graph.outputs]
+        self.lowered.outputs = [self._output_buffer(value) for value in self.graph.outputs]
         self.lowered.steps = [step for step in self.lowered.steps if step.launches]
         return self.lowered
-
-    def _fused(self) -> list[Group]:
-        def has_epilogue(node: Node) -> bool:
-            return not isinstance(node.op, Bind) and GENERATORS[type(node.op)].has_epilogue
-
-        return [g for g in fuse(self.graph, lambda node: True, has_epilogue) if not isinstance(g.last.op, Bind)]
-
-    def _within_arguments(self, group: Group) -> list[Group]:
-        """Node by node, if the operands might need more than half of the bytes that a kernel's arguments may have."""
-        if sum(16 + 4 * value.rank for value in group.operands) <= self.limits.argument_bytes // 2:
-            return [group]
-        return [Group(n, None, [n]) if isinstance(n.op, Elementwise) else Group(n, n) for n in group.nodes]
 
     def _is_half(self, group: Group) -> bool:
         """Layers with weights only: masks, scores and the sums of norms need the range of float32."""
@@ -188,20 +140,22 @@ class Lowering:
         node = group.anchor
         if node is not None and not GENERATORS[type(node.op)].has_epilogue:
             return GENERATORS[type(node.op)].write(self, node.op, node)
-        destination = self.home(final := group.last.output)
-        anchor = node.output if node else None
-        shape = (anchor or final).shape
-        operands = {value: at_least_1d(self.view(value).broadcast(shape)) for value in group.operands}
-        result = Result(at_least_1d(destination.broadcast(shape)), final, anchor, tuple(group.elementwise), operands)
+        result = self.result_of(group, self.home(group.last.output))
         if node is None:
             self.map(result)
-        elif destination.size != 0:
+        elif result.destination.size != 0:
             GENERATORS[type(node.op)].write(self, node.op, node, result)
 
-    def _output(self, value: Value) -> Buffer:
-        view = self.view(value)
-        is_whole = view.is_contiguous and view.offset == 0 and view.buffer.size == view.size * value.dtype.itemsize
-        if not (is_whole and view.dtype == value.dtype and view.buffer in self._filled):
-            view = self.copy(view, self.temporary(value.dtype, view.shape))
-        self._filled.remove(view.buffer)
-        return view.buffer
+
+def _fused(graph: Graph) -> list[Group]:
+    def has_epilogue(node: Node) -> bool:
+        return not isinstance(node.op, Bind) and GENERATORS[type(node.op)].has_epilogue
+
+    return [group for group in fuse(graph, lambda node: True, has_epilogue) if not isinstance(group.last.op, Bind)]
+
+
+def _within_arguments(group: Group, limits: Limits) -> list[Group]:
+    """Node by node, if the operands might need more than half of the bytes that a kernel's arguments may have."""
+    if sum(16 + 4 * value.rank for value in group.operands) <= limits.argument_bytes // 2:
+        return [group]
+    return [Group(n, None, [n]) if isinstance(n.op, Elementwise) else Group(n, n) for n in group.nodes]

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 
-from sporeling.backends.cpu.driver.memory import Lifetime, plan_regions
-from sporeling.backends.cpu.views import Buffer
+from sporeling.backends.lowering.regions import Lifetime, plan_regions
+from sporeling.backends.lowering.views import Buffer
 from sporeling.backends.opencl.limits import MOST_BYTES
 from sporeling.backends.opencl.lowering import Lowered
 from sporeling.errors import RunError

@@ -9,15 +9,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from sporeling.backends.lowering.costs import cost_of
 from sporeling.backends.opencl.device import Device, failing_as, refuse_after_fork
 from sporeling.backends.opencl.lane import Lane
-from sporeling.backends.opencl.lowering import FAULT_WORDS, Lowered, LoweredStep
+from sporeling.backends.opencl.lowering import FAULT_WORDS, Lowered
 from sporeling.backends.opencl.memory import Layout, Sizes
 from sporeling.backends.opencl.tensor import Tensor
 from sporeling.errors import RunError
-from sporeling.graph import Array, Dim
+from sporeling.graph import Array
 from sporeling.graph.dims import LARGEST, evaluate
-from sporeling.ops.indexing import Gather
 from sporeling.ops.interpret import Symbols, bind_shapes, run_checks
 from sporeling.ops.symbolic import Bind
 from sporeling.runtime.context import Context
@@ -43,7 +43,7 @@ class OpenClProgram:
         self._output_dtypes = [value.dtype for value in graph.outputs]
         self._binds = [(graph.inputs.index(n.inputs[0]), n.op.binds) for n in graph.nodes if isinstance(n.op, Bind)]
         self._complaints = [(f"node {n.name!r} ({n.op.kind})", n.inputs[1].dtype) for n in lowered.complaints]
-        self._costs = [(len(step.launches), *_cost(step)) for step in lowered.steps]
+        self._costs = [(len(step.launches), *cost_of(step.nodes)) for step in lowered.steps]
         self._constants = {}
         for buffer in self._layout.constants:
             assert buffer.data is not None
@@ -137,12 +137,3 @@ class OpenClProgram:
             Timing(sum(islice(spans, count)) * 1e-9, 1, evaluate(flops, sizes.symbols), evaluate(moved, sizes.symbols))
             for count, flops, moved in self._costs
         ]
-
-
-def _cost(step: LoweredStep) -> tuple[Dim, Dim]:
-    """Operations, and bytes read and written."""
-    inside = {value for node in step.nodes for value in node.outputs}
-    read = {value for node in step.nodes for value in node.inputs[isinstance(node.op, Gather) :]} - inside
-    written = step.nodes[-1].outputs if step.nodes else ()
-    flops = sum(node.op.flops(*(value.type for value in node.inputs)) for node in step.nodes)
-    return flops, sum(value.size * value.dtype.itemsize for value in (*read, *written))

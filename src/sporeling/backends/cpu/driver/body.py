@@ -14,13 +14,14 @@ from sporeling.backends.cpu.driver import branches, values
 from sporeling.backends.cpu.driver.frame import WEIGHTS, ZERO, Place, is_small
 from sporeling.backends.cpu.driver.heap import ALIGNMENT
 from sporeling.backends.cpu.driver.launches import NO_STEP, Row
-from sporeling.backends.cpu.driver.memory import Lifetime, plan_arena
+from sporeling.backends.cpu.driver.memory import plan_arena
 from sporeling.backends.cpu.driver.values import Held
 from sporeling.backends.cpu.driver.writer import Writer
 from sporeling.backends.cpu.instructions import Delegated, Instruction, Launch, LoweredStep, ReadDims, WriteDims
 from sporeling.backends.cpu.lower import decline, lower
-from sporeling.backends.cpu.views import Buffer, View
 from sporeling.backends.cpu.watching import in_turn
+from sporeling.backends.lowering.regions import Lifetime
+from sporeling.backends.lowering.views import Buffer, View
 from sporeling.backends.precisions import precision_of
 from sporeling.graph import Dim, Expr, Graph, Node, Op, Value
 from sporeling.graph.dims import LARGEST, symbols_of

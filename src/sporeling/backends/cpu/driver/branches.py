@@ -7,9 +7,9 @@ from itertools import groupby
 from typing import Any, TypeVar
 
 from sporeling.backends.cpu.driver import forks
-from sporeling.backends.cpu.driver.memory import Lifetime
 from sporeling.backends.cpu.instructions import Launch, LoweredStep
-from sporeling.backends.cpu.views import Buffer, View
+from sporeling.backends.lowering.regions import Lifetime
+from sporeling.backends.lowering.views import Buffer, View
 from sporeling.graph.dims import estimate
 from sporeling.schedule.forks import split
 

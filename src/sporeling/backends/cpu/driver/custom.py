@@ -11,7 +11,7 @@ from sporeling.backends.cpu.driver.body import Body, handles
 from sporeling.backends.cpu.driver.frame import WEIGHTS, Place
 from sporeling.backends.cpu.driver.values import Held
 from sporeling.backends.cpu.ir import system
-from sporeling.backends.cpu.views import Buffer
+from sporeling.backends.lowering.views import Buffer
 from sporeling.graph import Node
 from sporeling.graph.types import INT32, INT64
 from sporeling.ops.custom import NativeCustom

@@ -23,7 +23,7 @@ from sporeling.graph.types import INT32, INT64
 from sporeling.runtime import native_layout as layout
 
 if TYPE_CHECKING:
-    from sporeling.backends.cpu.repacking import Repacking
+    from sporeling.backends.cpu.updates.repacking import Repacking
 
 DATA, RANK, SIZES = range(3)
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from sporeling.backends.cpu.epilogue import Writer
 from sporeling.backends.cpu.ir import Index, Pointer, Val, transpose
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.loops import unravel
 from sporeling.backends.cpu.lowering import Lowering
+from sporeling.backends.cpu.numerics.vector_math import VectorMath
 from sporeling.backends.cpu.products.tiles import Runs, Upcoming, multiply_rows, tile_for
 from sporeling.backends.cpu.registry import generator, unless_float32
-from sporeling.backends.cpu.result import Result, Writer
 from sporeling.backends.cpu.target import CACHE_LINE
-from sporeling.backends.cpu.vector_math import VectorMath
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Node
 from sporeling.graph.dims import bounds, product, round_up
 from sporeling.graph.types import INT64

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from sporeling.backends.cpu.epilogue import Writer
 from sporeling.backends.cpu.kernels import plain_products
 from sporeling.backends.cpu.kernels.matmul import write_product
 from sporeling.backends.cpu.lowering import Lowering
@@ -14,8 +15,8 @@ from sporeling.backends.cpu.products.pixels import Limits, Sink, cut_for_tasks, 
 from sporeling.backends.cpu.products.winograd import write_winograd
 from sporeling.backends.cpu.products.winograd_costs import choose_winograd
 from sporeling.backends.cpu.registry import generator
-from sporeling.backends.cpu.result import Result, Writer
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Node
 from sporeling.ops.low_precision import IntegerConv
 from sporeling.ops.windows import Conv, Pool
@@ -77,12 +78,12 @@ def _direct(lowering: Lowering, layer: Layer, result: Result) -> None:
     target, (images, height, width, _) = lowering.target, layer.shape
     x, outputs = input_of(lowering, layer), layer.outputs // layer.groups
     weights, area = weights_of(target, layer, x), typical_side(height) * typical_side(width)
-    inline = inline_tile(target, layer, x, width, result)
+    inline = inline_tile(target, layer, x, weights, width, result)
     tile = inline or weights.tile(target, area)
     pixels = weights.rows_per_pass(target, tile)
     across = most_of(width, pixels if isinstance(width, int) or height == 1 else _TYPICAL_PATCH_WIDTH)
     most = most_of(height, max(pixels // across, 4 if inline else 1)), across
-    dense = Dense.plan(lowering, layer, x, most, inline, area)
+    dense = Dense.plan(lowering, layer, x, most, weights, tile, is_shallow=inline is not None)
 
     with lowering.kernel("convolution", layer.cycles) as k:
         writer, given = Writer(k, result), k.dim(images)

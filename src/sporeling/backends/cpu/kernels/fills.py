@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from sporeling.backends.cpu.epilogue import Writer
 from sporeling.backends.cpu.ir import Index, Val
 from sporeling.backends.cpu.kernel import Kernel
-from sporeling.backends.cpu.loops import Axes, columns, lanes_for, positions, rows
+from sporeling.backends.cpu.loops import columns, lanes_for, positions, rows
 from sporeling.backends.cpu.lowering import Lowering
+from sporeling.backends.cpu.numerics.vector_math import VectorMath
 from sporeling.backends.cpu.registry import generator
-from sporeling.backends.cpu.result import Result, Writer, at_least_1d
-from sporeling.backends.cpu.vector_math import VectorMath
+from sporeling.backends.lowering.axes import Axes
+from sporeling.backends.lowering.result import Result, at_least_1d
 from sporeling.graph import Node
 from sporeling.graph.dims import product
 from sporeling.graph.types import INT64

@@ -2,82 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 
+from sporeling.backends.cpu.epilogue import Writer
 from sporeling.backends.cpu.instructions import Claim, Delegated
 from sporeling.backends.cpu.ir import Count, Index, Pointer, Val
 from sporeling.backends.cpu.kernel import Kernel
-from sporeling.backends.cpu.loops import Axes, is_within, lanes_for, rows
+from sporeling.backends.cpu.loops import lanes_for, rows
 from sporeling.backends.cpu.lowering import Lowering
+from sporeling.backends.cpu.numerics.vector_math import VectorMath
 from sporeling.backends.cpu.registry import generator
-from sporeling.backends.cpu.result import Result, Writer
-from sporeling.backends.cpu.vector_math import VectorMath
-from sporeling.backends.cpu.views import View
-from sporeling.graph import Dim, Node, Shape
-from sporeling.graph.types import BOOL, INT64
-from sporeling.ops.formulas import FORMULAS
+from sporeling.backends.lowering.axes import Axes, is_within
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.selections import Pick, Selection, reduction_of, select, select_places
+from sporeling.backends.lowering.views import View
+from sporeling.graph import Dim, Node
+from sporeling.graph.types import INT64
 from sporeling.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
 
 _CHEAP_COPY = 64  # elements
-_ON_BOOL = {"add": "or", "max": "or", "mul": "and", "min": "and"}
-
-
-@dataclass(frozen=True)
-class Pick:
-    """Indices into an axis of the data, which has this `length` and `stride`."""
-
-    indices: View
-    length: Dim
-    stride: Dim
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The elements of the data that indices select: where `data` points, moved by each pick. All have one shape."""
-
-    data: View
-    picks: list[Pick]
-
-
-def _spread(view: View, shape: Shape, axes: Iterable[int | None]) -> View:
-    """`view` over `shape`, where each axis is the given one of its own, or one along which nothing changes."""
-    return replace(view, shape=shape, strides=tuple(0 if axis is None else view.strides[axis] for axis in axes))
-
-
-def select(op: Gather | GatherElements | GatherND, data: View, indices: View) -> Selection:
-    shape = op.infer(data.type, indices.type).shape
-    rank, own = len(data.shape), range(len(indices.shape))
-    data_axes: list[int | None]
-    index_axes: list[int | None]
-    if isinstance(op, GatherElements):
-        picked, index_axes = {op.axis: indices}, [*own]
-        data_axes = [None if axis == op.axis else axis for axis in own]
-    elif isinstance(op, Gather):
-        picked, after = {op.axis: indices}, range(op.axis + 1, rank)
-        index_axes = [*[None] * op.axis, *own, *[None] * len(after)]
-        data_axes = [*range(op.axis), *[None] * len(own), *after]
-    else:
-        depth = indices.shape[-1]
-        assert isinstance(depth, int)
-        picked = {op.batch_dims + i: indices.narrowed(own[-1], i, 1) for i in range(depth)}
-        after = range(op.batch_dims + depth, rank)
-        index_axes = [*own[:-1], *[None] * len(after)]
-        data_axes = [*range(op.batch_dims), *[None] * len(own[op.batch_dims : -1]), *after]
-    picks = [Pick(_spread(view, shape, index_axes), data.shape[a], data.strides[a]) for a, view in picked.items()]
-    return Selection(_spread(data, shape, data_axes), picks)
 
 
 def _merged(selection: Selection, others: list[View]) -> Axes:
-    views = [selection.data, *(pick.indices for pick in selection.picks), *others]
-    return Axes.merging(views, range(len(selection.data.shape)))
+    return Axes.merging([*selection.views, *others], range(len(selection.data.shape)))
 
 
 def _walk(
     lowering: Lowering, label: str, selection: Selection, merge: Axes, lanes: int, cycles: Dim
 ) -> Iterator[tuple[Kernel, list[Index], Pointer, Index, int, Count]]:
     """The kernel, a row, the address of its selected elements from a column on, that column, the lanes and count."""
-    data, picks = merge(selection.data), [replace(pick, indices=merge(pick.indices)) for pick in selection.picks]
+    selection = selection.with_views(merge)
+    data, picks = selection.data, selection.picks
     by_row = data.strides[-1] == 1 and all(pick.indices.strides[-1] == 0 for pick in picks)
     with rows(lowering, label, data.shape, lanes if by_row else 1, cycles) as (k, at, columns):
 
@@ -116,7 +71,7 @@ def scatter(lowering: Lowering, op: ScatterElements | ScatterND, node: Node) -> 
         lowering.emit(Delegated(Node(Claim(), node.inputs[:1], node.outputs, node.name), (data,), (output,)))
     else:
         lowering.copy(data, output)
-    selection = select(GatherND() if isinstance(op, ScatterND) else GatherElements(op.axis), output, indices)
+    selection = select_places(op, output, indices)
     if updates.size == 0:
         return
     merge = _merged(selection, [updates])
@@ -124,6 +79,6 @@ def scatter(lowering: Lowering, op: ScatterElements | ScatterND, node: Node) -> 
     for k, at, place, column, width, count in _walk(lowering, "scatter", selection, merge, lanes, 0):
         value = k.pointer(updates).load(k.offset_at(updates, [*at, column]), width, count, k.dim(updates.strides[-1]))
         if op.reduction != "none":
-            formula = FORMULAS[_ON_BOOL[op.reduction] if data.dtype == BOOL else op.reduction]
+            formula = reduction_of(op, data.dtype)
             value = formula.compute(VectorMath(k), place.load(0, width, count), value)
         place.store(value, 0, count)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from sporeling.backends.cpu.epilogue import Writer
 from sporeling.backends.cpu.ir import is_narrow, pick_lanes, transpose
-from sporeling.backends.cpu.loops import Axes, is_within, lanes_for, memory_order, positions, rows
+from sporeling.backends.cpu.loops import lanes_for, positions, rows
 from sporeling.backends.cpu.lowering import Lowering
 from sporeling.backends.cpu.registry import generator
-from sporeling.backends.cpu.result import Result, Writer
+from sporeling.backends.lowering.axes import Axes, is_within, memory_order
+from sporeling.backends.lowering.result import Result
 from sporeling.graph import Dim, Node, Value
 from sporeling.graph.dims import ceil_div
 from sporeling.graph.types import FLOAT64

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from sporeling.backends.cpu.epilogue import Writer
 from sporeling.backends.cpu.ir import Index, is_narrow
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.kernels import plain_products
-from sporeling.backends.cpu.loops import Axes
 from sporeling.backends.cpu.lowering import Lowering
 from sporeling.backends.cpu.products.arithmetic import for_halves, for_integers
 from sporeling.backends.cpu.products.blocks import Block, Depth
@@ -29,8 +29,9 @@ from sporeling.backends.cpu.products.shallow import multiply_shallow
 from sporeling.backends.cpu.products.vector import multiply_vector
 from sporeling.backends.cpu.products.weights import Weights
 from sporeling.backends.cpu.registry import generator
-from sporeling.backends.cpu.result import Result, Writer
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.axes import Axes
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Dim, Node, TensorType, Value
 from sporeling.graph.dims import bounds, estimate, maximum, product, round_up
 from sporeling.graph.types import FLOAT32

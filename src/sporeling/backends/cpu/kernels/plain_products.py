@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+from sporeling.backends.cpu.epilogue import Writer
 from sporeling.backends.cpu.ir import Index
 from sporeling.backends.cpu.kernel import Kernel
-from sporeling.backends.cpu.loops import is_within, lanes_for, rows
+from sporeling.backends.cpu.loops import lanes_for, rows
 from sporeling.backends.cpu.lowering import Lowering
-from sporeling.backends.cpu.result import Result, Writer
-from sporeling.backends.cpu.vector_math import VectorMath
-from sporeling.backends.cpu.views import View
+from sporeling.backends.cpu.numerics.vector_math import VectorMath
+from sporeling.backends.lowering.axes import is_within
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Dim, Node, Value
 from sporeling.graph.dims import product
 from sporeling.ops.products import MatMul

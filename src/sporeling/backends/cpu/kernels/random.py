@@ -5,9 +5,9 @@ from __future__ import annotations
 from sporeling.backends.cpu.ir import Val, system
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.lowering import Lowering
+from sporeling.backends.cpu.numerics.vector_math import VectorMath
 from sporeling.backends.cpu.registry import generator
 from sporeling.backends.cpu.systems import system_of
-from sporeling.backends.cpu.vector_math import VectorMath
 from sporeling.graph import Node
 from sporeling.ops.random import UINT64, Random
 

@@ -13,9 +13,9 @@ from sporeling.backends.cpu import team
 from sporeling.backends.cpu.ir import Count, Index, Pointer, Val
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.lowering import Lowering
+from sporeling.backends.cpu.numerics.vector_math import VectorMath
 from sporeling.backends.cpu.registry import generator, unless_float32
-from sporeling.backends.cpu.vector_math import VectorMath
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Array, Dim, Node, Value
 from sporeling.graph.dims import at_least, ceil_div, clamp, minimum, round_up
 from sporeling.graph.types import FLOAT32, INT64

@@ -10,12 +10,12 @@ import numpy as np
 
 from sporeling.backends.cpu.ir import Index, Val
 from sporeling.backends.cpu.lines import Layout, Line, lines
-from sporeling.backends.cpu.loops import is_within
 from sporeling.backends.cpu.lowering import Lowering
+from sporeling.backends.cpu.numerics.vector_math import VectorMath
 from sporeling.backends.cpu.registry import generator
-from sporeling.backends.cpu.result import Result
-from sporeling.backends.cpu.vector_math import VectorMath
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.axes import is_within
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Dim, DType, Node
 from sporeling.graph.dims import estimate, product
 from sporeling.graph.types import FLOAT64, INT32, INT64

@@ -8,14 +8,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sporeling.backends.cpu.epilogue import Writer
 from sporeling.backends.cpu.ir import Count, Index, Pointer, Val
 from sporeling.backends.cpu.kernel import Kernel
-from sporeling.backends.cpu.loops import Axes, is_within, lanes_for, positions, rows
+from sporeling.backends.cpu.loops import lanes_for, positions, rows
 from sporeling.backends.cpu.lowering import Lowering
+from sporeling.backends.cpu.numerics.vector_math import VectorMath
 from sporeling.backends.cpu.registry import generator
-from sporeling.backends.cpu.result import Result, Writer, at_least_1d
-from sporeling.backends.cpu.vector_math import VectorMath
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.axes import Axes, is_within
+from sporeling.backends.lowering.result import Result, at_least_1d
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Dim, DType, Node
 from sporeling.graph.dims import ceil_div, maximum, product
 from sporeling.graph.types import FLOAT32, FLOAT64, INT64

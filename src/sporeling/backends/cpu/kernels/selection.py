@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sporeling.backends.cpu.heap import Heap, sort_key
+from sporeling.backends.cpu.binary_heap import Heap, sort_key
 from sporeling.backends.cpu.instructions import ReadDims
 from sporeling.backends.cpu.ir import Index, Pointer, Val, Variable
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.lines import Layout, lines
-from sporeling.backends.cpu.loops import Axes, nested, positions
+from sporeling.backends.cpu.loops import nested, positions
 from sporeling.backends.cpu.lowering import Lowering
+from sporeling.backends.cpu.numerics.vector_math import VectorMath
 from sporeling.backends.cpu.registry import generator
-from sporeling.backends.cpu.result import Result
-from sporeling.backends.cpu.vector_math import VectorMath
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.axes import Axes
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Node
 from sporeling.graph.types import INT64
 from sporeling.ops.selection import Counted, NonMaxSuppression, NonZero, TopK, Unique

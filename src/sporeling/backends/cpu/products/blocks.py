@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from sporeling.backends.cpu.epilogue import Row
 from sporeling.backends.cpu.ir import Index, Pointer, Val
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.products.panels import Panels
 from sporeling.backends.cpu.products.pixels import Sink, Span
 from sporeling.backends.cpu.products.tiles import Tile
-from sporeling.backends.cpu.result import Row
 from sporeling.graph import Dim
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sporeling.backends.cpu.epilogue import Writer
 from sporeling.backends.cpu.ir import Index, Pointer
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.lowering import Lowering
-from sporeling.backends.cpu.products.dense import Dense, inline_tile, most_of
+from sporeling.backends.cpu.products.dense import Dense, inline_tile, most_of, weights_of
 from sporeling.backends.cpu.products.layers import Layer
 from sporeling.backends.cpu.products.pixels import (
     Limits,
@@ -21,9 +22,9 @@ from sporeling.backends.cpu.products.pixels import (
     typical_side,
 )
 from sporeling.backends.cpu.products.sliding import WIDEST_BLOCK, Sliding
-from sporeling.backends.cpu.result import Result, Writer
 from sporeling.backends.cpu.target import CACHE_LINE, Target
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Value
 from sporeling.graph.dims import bounds, estimate
 
@@ -117,10 +118,12 @@ def _fewest_pixels(layers: Sequence[Layer]) -> int:
 
 
 def _plan_dense(lowering: Lowering, layer: Layer, x: View | None, most: tuple[int, int], result: Result) -> Dense:
-    line = min(most[1], typical_side(layer.shape[2]))
-    is_light = layer.weight_bytes <= lowering.target.l2_bytes // 8  # the rings leave it no more of the cache
-    inline = inline_tile(lowering.target, layer, x, line, result) if is_light else None
-    return Dense.plan(lowering, layer, x, most, inline, most[0] * line)
+    target, line = lowering.target, min(most[1], typical_side(layer.shape[2]))
+    weights = weights_of(target, layer, x)
+    is_light = layer.weight_bytes <= target.l2_bytes // 8  # the rings leave it no more of the cache
+    inline = inline_tile(target, layer, x, weights, line, result) if is_light else None
+    tile = inline or weights.tile(target, most[0] * line)
+    return Dense.plan(lowering, layer, x, most, weights, tile, is_shallow=inline is not None)
 
 
 def _first_source(k: Kernel, stage: Dense | Sliding, x: View, image: Sequence[Index], ys: Span, xs: Span) -> Source:

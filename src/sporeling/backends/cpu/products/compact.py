@@ -9,10 +9,10 @@ import numpy as np
 from sporeling.backends.cpu.ir import Index, Pointer, Val, is_narrow
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.lowering import Lowering
-from sporeling.backends.cpu.narrow_floats import widened
+from sporeling.backends.cpu.numerics.narrow_floats import widened
 from sporeling.backends.cpu.products.panels import Panels, in_panels
 from sporeling.backends.cpu.products.tiles import Tile
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Array, Node
 from sporeling.graph.types import FLOAT32, INT32
 from sporeling.ops.low_precision import LEVELS

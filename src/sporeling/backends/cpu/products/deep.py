@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from sporeling.backends.cpu.epilogue import Row
 from sporeling.backends.cpu.ir import Index, Pointer
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.products.blocks import Block, Depth, each_tap, finish, panel_kinds
@@ -18,7 +19,6 @@ from sporeling.backends.cpu.products.tiles import (
 )
 from sporeling.backends.cpu.products.word_panels import WordPanels
 from sporeling.backends.cpu.products.word_tiles import word_sums
-from sporeling.backends.cpu.result import Row
 from sporeling.backends.cpu.target import Target
 from sporeling.graph import Dim
 from sporeling.graph.types import INT64

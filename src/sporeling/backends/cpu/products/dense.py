@@ -17,9 +17,9 @@ from sporeling.backends.cpu.products.pixels import Sink, Source, Span
 from sporeling.backends.cpu.products.shallow import multiply_shallow
 from sporeling.backends.cpu.products.tiles import Tile
 from sporeling.backends.cpu.products.weights import Weights
-from sporeling.backends.cpu.result import Result
 from sporeling.backends.cpu.target import Target
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Dim, DType
 from sporeling.graph.dims import at_least, bounds
 from sporeling.ops.windows import Window
@@ -37,11 +37,13 @@ def weights_of(target: Target, layer: Layer, x: View | None) -> Weights:
     return Weights(layer.node, matrices, for_integers(target) if layer.is_integer else None)
 
 
-def inline_tile(target: Target, layer: Layer, x: View | None, line: Dim, result: Result) -> Tile | None:
+def inline_tile(
+    target: Target, layer: Layer, x: View | None, weights: Weights, line: Dim, result: Result
+) -> Tile | None:
     across = layer.windows[1]
     length = across.size if x and _is_planar(layer, x) else layer.inputs * (across.size if across.dilation == 1 else 1)
     runs = layer.taps * layer.inputs // length
-    return weights_of(target, layer, x).inline_tile(target, runs, line, result) if layer.groups == 1 else None
+    return weights.inline_tile(target, runs, line, result) if layer.groups == 1 else None
 
 
 def input_of(lowering: Lowering, layer: Layer) -> View:
@@ -80,7 +82,14 @@ class Dense:
 
     @staticmethod
     def plan(
-        lowering: Lowering, layer: Layer, x: View | None, most: tuple[int, int], inline: Tile | None, pixels: Dim
+        lowering: Lowering,
+        layer: Layer,
+        x: View | None,
+        most: tuple[int, int],
+        weights: Weights,
+        tile: Tile,
+        *,
+        is_shallow: bool,
     ) -> Dense:
         (down, across), inputs = layer.windows, layer.inputs // layer.groups
         is_planar = x is not None and _is_planar(layer, x)
@@ -93,10 +102,10 @@ class Dense:
             (across.size, strides[1] * across.dilation),
             (inputs, strides[2]),
         ]
-        depth, weights = _merged([axes[2], *axes[:2]] if is_planar else axes), weights_of(lowering.target, layer, x)
-        panels = weights.pack(lowering, inline or weights.tile(lowering.target, pixels), depth)
+        depth = _merged([axes[2], *axes[:2]] if is_planar else axes)
+        panels = weights.pack(lowering, tile, depth)
         zero = lowering.view(layer.node.inputs[2]) if layer.is_integer else None
-        return Dense(layer, x, most, strides, depth, panels, inline is not None, zero)
+        return Dense(layer, x, most, strides, depth, panels, is_shallow, zero)
 
     def source(self, k: Kernel, image: Sequence[Index], ys: Span, xs: Span, is_new: Val | bool = True) -> Source:
         """The input of a rectangle. Unless `is_new`, the copy from the last time still serves."""

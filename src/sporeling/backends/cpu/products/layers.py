@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sporeling.backends.cpu.result import Result
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Dim, Node, Shape
 from sporeling.graph.dims import estimate
 from sporeling.graph.types import FLOAT32

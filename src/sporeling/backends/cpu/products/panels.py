@@ -11,7 +11,7 @@ from sporeling.backends.cpu.ir import Index, Pointer
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.lowering import Lowering
 from sporeling.backends.cpu.products.tiles import Tile
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Array, Dim, DType, Shape, Value
 from sporeling.graph.dims import ceil_div, product
 from sporeling.graph.types import FLOAT32

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from sporeling.backends.cpu.epilogue import Row, Writer
 from sporeling.backends.cpu.ir import Index, Pointer, Val
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.loops import unravel
-from sporeling.backends.cpu.result import Row, Writer
-from sporeling.backends.cpu.views import TYPICAL_LENGTH, View
+from sporeling.backends.lowering.views import TYPICAL_LENGTH, View
 from sporeling.graph import Dim
 from sporeling.graph.dims import estimate
 from sporeling.ops.windows import Window

@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sporeling.backends.cpu.epilogue import Row
 from sporeling.backends.cpu.ir import Index, Pointer, Val
 from sporeling.backends.cpu.kernel import Kernel
-from sporeling.backends.cpu.loops import fitting_lanes, is_within
+from sporeling.backends.cpu.loops import fitting_lanes
 from sporeling.backends.cpu.products.blocks import Block, each_tap, finish_vectors
 from sporeling.backends.cpu.products.pixels import typical_side
 from sporeling.backends.cpu.products.tiles import (
@@ -22,8 +23,9 @@ from sporeling.backends.cpu.products.tiles import (
 )
 from sporeling.backends.cpu.products.word_panels import WordPanels
 from sporeling.backends.cpu.products.word_tiles import word_sums
-from sporeling.backends.cpu.result import Result, Row
 from sporeling.backends.cpu.target import CACHE_LINE, Target
+from sporeling.backends.lowering.axes import is_within
+from sporeling.backends.lowering.result import Result
 from sporeling.graph import Dim
 from sporeling.graph.dims import estimate
 

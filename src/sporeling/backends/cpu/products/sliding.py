@@ -11,13 +11,13 @@ import numpy as np
 from sporeling.backends.cpu.ir import Index, Pointer, Val
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.lowering import Lowering
+from sporeling.backends.cpu.numerics.vector_math import VectorMath
 from sporeling.backends.cpu.products.layers import Layer
 from sporeling.backends.cpu.products.panels import Matrices, Panels, pack
 from sporeling.backends.cpu.products.pixels import Sink, Source, Span
 from sporeling.backends.cpu.products.tiles import Tile
 from sporeling.backends.cpu.target import Target
-from sporeling.backends.cpu.vector_math import VectorMath
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Dim, DType
 from sporeling.graph.dims import bounds
 from sporeling.graph.types import FLOAT32, INT32, INT64

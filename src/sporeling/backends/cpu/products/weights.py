@@ -15,8 +15,8 @@ from sporeling.backends.cpu.products.pixels import typical_side
 from sporeling.backends.cpu.products.shallow import MOST_EPILOGUE_NODES, shallow_tile
 from sporeling.backends.cpu.products.tiles import Tile, tile_for
 from sporeling.backends.cpu.products.word_panels import pack_halves, pack_integers, word_tile
-from sporeling.backends.cpu.result import Result
 from sporeling.backends.cpu.target import Target
+from sporeling.backends.lowering.result import Result
 from sporeling.graph import Dim, Node
 from sporeling.graph.dims import ceil_div, estimate
 from sporeling.ops.low_precision import CompactMatMul, IntegerProduct

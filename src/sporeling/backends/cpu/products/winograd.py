@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sporeling.backends.cpu.epilogue import Writer
 from sporeling.backends.cpu.ir import Index, Pointer, Val
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.loops import unravel
@@ -18,9 +19,9 @@ from sporeling.backends.cpu.products.pixels import Limits, Span, cut_for_tasks, 
 from sporeling.backends.cpu.products.tiles import Runs, Tile, Upcoming, multiply_rows, tile_for
 from sporeling.backends.cpu.products.winograd_costs import tile_counts
 from sporeling.backends.cpu.products.winograd_tiles import Algorithm
-from sporeling.backends.cpu.result import Result, Writer
 from sporeling.backends.cpu.target import CACHE_LINE, Target
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Array
 from sporeling.graph.dims import product
 from sporeling.graph.types import INT64

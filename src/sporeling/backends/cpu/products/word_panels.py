@@ -17,7 +17,7 @@ from sporeling.backends.cpu.products.panels import Matrices, Panels, in_panels
 from sporeling.backends.cpu.products.pixels import typical_side
 from sporeling.backends.cpu.products.tiles import Tile, most_rows, vector_counts
 from sporeling.backends.cpu.target import Target
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Array, Dim, Value
 from sporeling.graph.types import INT32
 from sporeling.ops.shapes import numbers

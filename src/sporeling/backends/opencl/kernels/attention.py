@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from sporeling.backends.cpu.result import Result
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.backends.opencl.c_math import C_TYPES, literal
 from sporeling.backends.opencl.kernel import Kernel, Output
 from sporeling.backends.opencl.kernels.products import strided

@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from sporeling.backends.cpu.kernels.indexing import Selection, select
-from sporeling.backends.cpu.loops import Axes
-from sporeling.backends.cpu.result import Result
+from sporeling.backends.lowering.axes import Axes
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.selections import Selection, reduction_of, select, select_places
 from sporeling.backends.opencl.kernel import Kernel, Output
 from sporeling.backends.opencl.lowering import Lowering
 from sporeling.backends.opencl.registry import generator
 from sporeling.graph import Node
-from sporeling.graph.types import BOOL
-from sporeling.ops.formulas import FORMULAS
 from sporeling.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
-
-_ON_BOOL = {"add": "or", "max": "or", "mul": "and", "min": "and"}
-
-
-def _rearranged(selection: Selection, axes: Axes) -> Selection:
-    return Selection(axes(selection.data), [replace(pick, indices=axes(pick.indices)) for pick in selection.picks])
 
 
 def _checked_offset(k: Kernel, lowering: Lowering, node: Node, selection: Selection, at: Sequence[str]) -> str:
@@ -45,9 +36,8 @@ def _checked_offset(k: Kernel, lowering: Lowering, node: Node, selection: Select
 @generator(Gather, GatherElements, GatherND, epilogue=True)
 def gather(lowering: Lowering, op: Gather | GatherElements | GatherND, node: Node, result: Result) -> None:
     selection = select(op, *map(lowering.view, node.inputs))
-    views = [selection.data, *(pick.indices for pick in selection.picks), *result.views]
-    merge = Axes.merging(views, range(node.output.rank))
-    selection, result = _rearranged(selection, merge), result.with_views(merge)
+    merge = Axes.merging([*selection.views, *result.views], range(node.output.rank))
+    selection, result = selection.with_views(merge), result.with_views(merge)
     with lowering.kernel("gather") as k:
         data, at = k.tensor(selection.data), k.items(result.shape)
         offset = f"{data.offset(at)} + {_checked_offset(k, lowering, node, selection, at)}"
@@ -59,11 +49,11 @@ def scatter(lowering: Lowering, op: ScatterElements | ScatterND, node: Node) -> 
     """Updates that may meet at one place belong to one work-item, which applies them in order."""
     given, indices, updates = map(lowering.view, node.inputs)
     copy = lowering.define(node.output, lowering.copy(given, lowering.temporary(node.output.dtype, given.shape)))
-    selection = select(GatherND() if isinstance(op, ScatterND) else GatherElements(op.axis), copy, indices)
+    selection = select_places(op, copy, indices)
     ordered = range(len(indices.shape) - 1) if isinstance(op, ScatterND) else [op.axis]
     apart = [axis for axis in range(len(updates.shape)) if axis not in ordered]
     axes = Axes(tuple((axis,) for axis in (*apart, *ordered)))
-    selection, updates = _rearranged(selection, axes), axes(updates)
+    selection, updates = selection.with_views(axes), axes(updates)
     with lowering.kernel("scatter") as k:
         data, source = k.tensor(selection.data, writes=True), k.tensor(updates)
         own, turns = k.items(updates.shape[: len(apart)]), updates.type.with_shape(updates.shape[len(apart) :])
@@ -72,6 +62,6 @@ def scatter(lowering: Lowering, op: ScatterElements | ScatterND, node: Node) -> 
             offset = k.let(f"{data.offset(at)} + {_checked_offset(k, lowering, node, selection, at)}")
             value = source.load(at)
             if op.reduction != "none":
-                formula = FORMULAS[_ON_BOOL[op.reduction] if data.dtype == BOOL else op.reduction]
+                formula = reduction_of(op, data.dtype)
                 value = formula.compute(k.m, k.m.new(data.element(offset), data.dtype), value)
             data.store(offset, value)

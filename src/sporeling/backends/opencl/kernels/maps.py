@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sporeling.backends.cpu.kernels import movement
-from sporeling.backends.cpu.loops import Axes, memory_order
-from sporeling.backends.cpu.result import Result
+from sporeling.backends.lowering import movement
+from sporeling.backends.lowering.axes import Axes, memory_order
+from sporeling.backends.lowering.result import Result
 from sporeling.backends.opencl.c_math import C_TYPES
 from sporeling.backends.opencl.kernel import Kernel, Output
 from sporeling.backends.opencl.lowering import Lowering

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sporeling.backends.cpu.loops import Axes
-from sporeling.backends.cpu.result import Result
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.axes import Axes
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.backends.opencl.c_math import C_TYPES
 from sporeling.backends.opencl.kernel import Kernel, Output, Tensor
 from sporeling.backends.opencl.kernels.tiles import SLAB, WIDE, Matrix, Slab, Sums, tile_for

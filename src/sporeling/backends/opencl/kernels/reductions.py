@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from sporeling.backends.cpu.loops import Axes, is_within, memory_order
-from sporeling.backends.cpu.result import Result, at_least_1d
+from sporeling.backends.lowering.axes import Axes, is_within, memory_order
+from sporeling.backends.lowering.result import Result, at_least_1d
 from sporeling.backends.opencl.c_math import C_TYPES, Scalar, literal
 from sporeling.backends.opencl.kernel import Kernel, Output
 from sporeling.backends.opencl.lowering import Lowering

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from sporeling.backends.cpu.result import Result
+from sporeling.backends.lowering.result import Result
 from sporeling.backends.opencl.c_math import literal
 from sporeling.backends.opencl.kernel import Output
 from sporeling.backends.opencl.limits import Limits

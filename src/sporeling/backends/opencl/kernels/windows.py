@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from sporeling.backends.cpu.result import Result
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.result import Result
+from sporeling.backends.lowering.views import View
 from sporeling.backends.opencl.c_math import C_TYPES, Scalar, literal
 from sporeling.backends.opencl.kernel import Kernel, Output
 from sporeling.backends.opencl.kernels.products import Product, less_zero, sum_dtype, write_matmul, write_product

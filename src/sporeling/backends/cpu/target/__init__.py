@@ -7,8 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 
-from sporeling.backends.cpu import detection
-from sporeling.backends.cpu.triples import Architecture, System, architecture_of, host_triple, normalised, system_of
+from sporeling.backends.cpu.target import detection
+from sporeling.backends.cpu.target.triples import (
+    Architecture,
+    System,
+    architecture_of,
+    host_triple,
+    normalised,
+    system_of,
+)
 from sporeling.errors import DeviceError, InputError
 
 KIB = 1024
@@ -129,7 +136,7 @@ def target_for(
 
     Without a triple, this machine's. Without a CPU, the least that the triple promises, or with neither, this one.
     """
-    from sporeling.backends.cpu.processors import FEATURES, changed, processor_for
+    from sporeling.backends.cpu.target.processors import FEATURES, changed, processor_for
 
     is_native = cpu == "native" or (triple is None and cpu is None)
     triple = host_triple() if triple is None else normalised(triple)

@@ -15,9 +15,9 @@ from functools import lru_cache
 from queue import Empty, SimpleQueue
 from typing import NamedTuple, Self
 
-from sporeling.backends.cpu import llvm
 from sporeling.backends.cpu.ir import Module
-from sporeling.backends.cpu.link import Linked, elf_request
+from sporeling.backends.cpu.toolchain import llvm
+from sporeling.backends.cpu.toolchain.link import Linked, elf_request
 from sporeling.runtime.host import usable_cores
 from sporeling.schedule.backend import Progress
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from sporeling.backends.cpu.fusion import Group
-from sporeling.backends.cpu.target import CACHE_LINE
-from sporeling.backends.cpu.views import View
+from sporeling.backends.lowering.fusion import Group
+from sporeling.backends.lowering.views import View
 from sporeling.graph import Graph, Op, TensorType, Value
 from sporeling.graph.dims import product, symbols_of
 from sporeling.ops.elementwise import Elementwise
@@ -15,6 +14,7 @@ from sporeling.ops.products import MatMul
 from sporeling.ops.windows import Conv
 
 _CONFLICTING_BYTES = 1024
+_PADDING_BYTES = 64  # a cache line
 
 
 def find_homes(graph: Graph, groups: list[Group]) -> dict[Value, View]:
@@ -50,7 +50,7 @@ def find_homes(graph: Graph, groups: list[Group]) -> dict[Value, View]:
             offer(first, home.transposed([op.perm.index(axis) for axis in range(first.rank)]))
     for value in (group.last.output for group in groups if len(group.last.outputs) == 1):
         if _wants_padded_rows(graph, value):
-            padded = value.tensor.with_dim(value.rank - 1, value.shape[-1] + CACHE_LINE // value.dtype.itemsize)
+            padded = value.tensor.with_dim(value.rank - 1, value.shape[-1] + _PADDING_BYTES // value.dtype.itemsize)
             offer(value, View.whole(padded))
     return homes
 

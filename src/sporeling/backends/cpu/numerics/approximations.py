@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sporeling.backends.cpu import coefficients
 from sporeling.backends.cpu.ir import Val
+from sporeling.backends.cpu.numerics import coefficients
 from sporeling.graph.types import FLOAT32, FLOAT64, INT32, INT64
 
 LARGEST_ANGLE = 1e6

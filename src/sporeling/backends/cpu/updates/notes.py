@@ -6,8 +6,8 @@ import marshal
 import zlib
 from typing import NamedTuple
 
-from sporeling.backends.cpu.compiler import Compiled
-from sporeling.backends.cpu.repacking import Ledger
+from sporeling.backends.cpu.toolchain.compiler import Compiled
+from sporeling.backends.cpu.updates.repacking import Ledger
 
 
 class Notes(NamedTuple):

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sporeling.backends.cpu import approximations
 from sporeling.backends.cpu.ir import Function, Val, is_narrow
-from sporeling.backends.cpu.narrow_floats import narrowed
+from sporeling.backends.cpu.numerics import approximations
+from sporeling.backends.cpu.numerics.narrow_floats import narrowed
 from sporeling.graph import DType
 from sporeling.graph.types import BOOL, FLOAT32, INT32
 

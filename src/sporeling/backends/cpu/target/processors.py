@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sporeling.backends.cpu.triples import Architecture, architecture_of, system_of
+from sporeling.backends.cpu.target.triples import Architecture, architecture_of, system_of
 from sporeling.errors import InputError
 
 # Each feature, and the one that it builds on.

@@ -9,9 +9,9 @@ import numpy as np
 
 from sporeling.backends.cpu.driver.heap import ALIGNMENT
 from sporeling.backends.cpu.driver.memory import Weights
-from sporeling.backends.cpu.patching import patched
-from sporeling.backends.cpu.views import Buffer
+from sporeling.backends.cpu.updates.patching import patched
 from sporeling.backends.lineage import Lineage
+from sporeling.backends.lowering.views import Buffer
 from sporeling.graph import Array
 from sporeling.runtime.signature import dtype_named
 

@@ -1,0 +1,1 @@
+"""Arithmetic on generated values: the primitives of formulas, and conversions between types."""
