@@ -51,7 +51,7 @@ def make(kind: str, chance: Random) -> Seed:
 @cache
 def _shares(kind: str) -> list[float]:
     """Small files come up more often: they have as much to go wrong, in less time."""
-    return list(accumulate(1 / max(len(seed.content), 2000) for seed in seeds(kind)))
+    return list(accumulate(1 / max(len(seed.content), 1000) for seed in seeds(kind)))
 
 
 @cache

@@ -66,7 +66,7 @@ def slots_of(tree: Tree) -> dict[str, list[Slot]]:
 
 
 def change(tree: Tree, donor: dict[str, list[Slot]], chance: Random) -> None:
-    """Change one place. What comes from a like place in the tree rewires it; from `donor`, it brings other operators."""
+    """Change one place. What comes from a like place in the tree rewires it; `donor` brings other operators."""
     slots = slots_of(tree)
     weights = [_weight(label, places) for label, places in slots.items()]
     (label,) = chance.choices(list(slots), weights)

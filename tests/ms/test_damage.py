@@ -61,7 +61,7 @@ def test_int8_weights_without_scales():
         ("graphs", {"nodeIndices": [1]}, "nodes refer to number 1"),
         ("tensors", {"dims": [4]}, r"'t1': float32\[4\] needs 16 bytes, got 12"),
         ("tensors", {"dims": [-3]}, "cannot have the shape"),
-        ("tensors", {"dims": [2**20, 2**20], "weightQuantCompressType": "FSE"}, "file of this size cannot hold"),
+        ("tensors", {"dims": [2**20, 2**20], "weightQuantCompressType": "FSE"}, "would take .* bytes"),
         ("tensors", {"dataType": 99}, "99 is not the number of an element type"),
         ("tensors", {"dataType": 12}, "strings do not fit"),
     ],

@@ -14,7 +14,6 @@ from sporeling.graph import Array, Graph, TensorType
 from sporeling.ops.custom import Custom
 from sporeling.ops.late import Late
 from sporeling.ops.symbolic import Dims
-from sporeling.passes import optimize
 from sporeling.runtime.signature import Port
 from sporeling.schedule import Choices
 from sporeling.session import build, sizes
@@ -78,7 +77,7 @@ class Reader:
     def _native(self, model: Model, inputs: list[Port], outputs: list[Port]) -> Graph:
         reporter.get()("optimising", 0, 0)
         backend = CpuBackend(self.target)
-        graph = optimize(model.graph, NodePrecisions(self.precision, model.graph).wishes(Choices([backend])))
+        graph = build.optimised(model, NodePrecisions(self.precision, model.graph).wishes(Choices([backend])))
         _expect_native(graph, backend, any(isinstance(dim, str) for port in inputs for dim in port.shape or ()))
         _expect_tensors("input", inputs)
         _expect_tensors("output", outputs)

@@ -148,7 +148,6 @@ def _device(text: str) -> tuple[str, dict[str, str]]:
 
 
 def _optimised(model: str) -> Graph:
-    from sporeling.passes import optimize
     from sporeling.session import build
 
-    return optimize(as_declared(partial(build.read, ModelSource(model))).graph)
+    return build.optimised(as_declared(partial(build.read, ModelSource(model))))

@@ -38,7 +38,6 @@ def inspect(model: ModelFile, shape: Shapes = None, as_json: AsJson = False) -> 
 
 def _report(source: ModelSource, shapes: list[str]) -> dict[str, Any]:
     from sporeling.formats.model import UnsupportedOperators
-    from sporeling.passes import optimize
     from sporeling.session import build
 
     unsupported = {}
@@ -61,14 +60,14 @@ def _report(source: ModelSource, shapes: list[str]) -> dict[str, Any]:
     if unsupported:
         return report
     report["weight_bytes"] = _weight_bytes(model.graph) if model.weight_bytes is None else model.weight_bytes
-    optimised, sizes = optimize(model.graph), Sizes(inputs, shapes)
+    optimised, sizes = build.optimised(model), Sizes(inputs, shapes)
     sizes.reconcile(optimised, inputs)
     tensors = [port for port in inputs if not port.is_list and port.dtype is not None]
     if shapes or all(port.shape is not None for port in tensors):
         guessed = {port.name: sizes.guess(port) for port in tensors}
         if any(port.shape is None for port in tensors):
             model = build.read(source, Recipe(True, tuple(guessed.items())))
-            optimised = optimize(model.graph)
+            optimised = build.optimised(model)
         report |= {"flops": _flops(model, guessed), "flops_shapes": guessed}
     return report | {"not_native": _not_native(optimised)}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from importlib import import_module
 
+from sporeling import limits
 from sporeling.errors import InputError, ModelError, UnsupportedError
 from sporeling.formats.model import Model, ReadOptions, Source
 
@@ -30,5 +31,6 @@ def read_model(source: Source, options: ReadOptions | None = None) -> Model:
     name, options = format_of(source.data), options or ReadOptions()
     if options.signature is not None and name != "tflite":
         raise InputError(f"the model has no signature {options.signature!r}: only TFLite models have signatures")
-    model: Model = import_module(f"{__name__}.{name}").read(source, options)
+    with limits.within(limits.Allowance(len(source.data))):
+        model: Model = import_module(f"{__name__}.{name}").read(source, options)
     return model

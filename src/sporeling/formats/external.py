@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sporeling.errors import ModelError
 from sporeling.formats.model import Source
+from sporeling.limits import allowance
 
 
 class ExternalFiles:
@@ -23,7 +24,7 @@ class ExternalFiles:
         """Without a length, up to the end of the file."""
         try:
             return part_of(self._map(location), location, offset, length)
-        except (OSError, ValueError) as error:
+        except (OSError, RuntimeError, ValueError) as error:  # the second is for a loop of links
             raise ModelError(f"its data file {location!r} cannot be read: {error}") from error
 
     def _map(self, location: str) -> memoryview:
@@ -34,6 +35,7 @@ class ExternalFiles:
             with path.open("rb") as file:
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
             self._mapped[path] = memoryview(mapped)
+            allowance().add_file(len(mapped))
         return self._mapped[path]
 
 

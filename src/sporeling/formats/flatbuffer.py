@@ -10,8 +10,10 @@ from numpy.typing import DTypeLike
 
 from sporeling.errors import ModelError
 from sporeling.graph import Array
+from sporeling.limits import allowance
 
 _U16, _I32, _U32 = struct.Struct("<H"), struct.Struct("<i"), struct.Struct("<I")
+_TABLE_BYTES = 32  # what a table counts as, however few fields it has
 
 
 class Table:
@@ -37,18 +39,29 @@ class Table:
         return _array(self._data, field, 1, dtype).item() if field else default
 
     def vector(self, slot: int, dtype: DTypeLike) -> Array:
-        start = self._target(slot)
-        return _array(self._data, start + 4, _number(self._data, start, _U32), dtype) if start else np.empty(0, dtype)
+        """Many tables may point to one vector, so its items are counted. Bytes are counted where they are copied."""
+        if not (start := self._target(slot)):
+            return np.empty(0, dtype)
+        items = _array(self._data, start + 4, _number(self._data, start, _U32), dtype)
+        if items.dtype != np.uint8:
+            allowance().tables.spend(items.nbytes)
+        return items
 
     def text(self, slot: int) -> str:
-        return self.vector(slot, np.uint8).tobytes().decode(errors="replace")
+        return copied(self.vector(slot, np.uint8)).decode(errors="replace")
 
     def table(self, slot: int) -> Table | None:
         start = self._target(slot)
         return Table(self._data, start) if start else None
 
     def tables(self, slot: int) -> list[Table]:
-        return [Table(self._data, start) for start in self._starts(slot).tolist()]
+        starts = self._starts(slot)
+        allowance().tables.spend(_TABLE_BYTES * len(starts))
+        return [Table(self._data, start) for start in starts.tolist()]
+
+    def count(self, slot: int) -> int:
+        """Of the tables in a vector."""
+        return len(self.vector(slot, np.uint32))
 
     def column(self, slot: int, inner_slot: int, dtype: DTypeLike, default: Any = 0) -> Array:
         """The scalar `inner_slot` of every table in a vector of tables, read at once."""
@@ -73,6 +86,11 @@ class Table:
     def _starts(self, slot: int) -> Array:
         offsets = self.vector(slot, np.uint32)
         return self._target(slot) + 4 + 4 * np.arange(len(offsets), dtype=np.int64) + offsets
+
+
+def copied(raw: Array) -> bytes:
+    allowance().tables.spend(len(raw))
+    return raw.tobytes()
 
 
 def _check(data: memoryview, start: int, size: int) -> None:

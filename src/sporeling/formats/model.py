@@ -10,6 +10,7 @@ from typing import Any
 from sporeling.errors import UnsupportedError
 from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Array, Graph, Type
+from sporeling.limits import Allowance, allowance
 from sporeling.ops.custom import Kernels
 
 _MOST_NODES_NAMED = 5
@@ -52,6 +53,7 @@ class Model:
     files: tuple[Path, ...] = ()  # other files that the weights come from
     weight_bytes: int | None = None  # as the file stores them, where the reader keeps count
     weights: StoredWeights = field(default_factory=StoredWeights, kw_only=True)
+    allowance: Allowance = field(default_factory=allowance, kw_only=True)  # the one that it was read within
 
     @staticmethod
     def of_weights(format: str, weights: StoredWeights) -> Model:

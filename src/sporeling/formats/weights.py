@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from sporeling.errors import ModelError, UnsupportedError
 from sporeling.graph import Array
+from sporeling.limits import allowance
 
 
 class StoredWeights:
@@ -49,4 +50,5 @@ class StoredWeights:
             return self._updates[name]
         if name not in self.decoded:
             self.decoded[name] = self._decoders[name]()
+            allowance().arrays.spend(self.decoded[name].nbytes)  # many tensors may name the same bytes
         return self.decoded[name]

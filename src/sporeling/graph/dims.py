@@ -12,8 +12,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
+from sporeling.limits import LimitError
+
 LARGEST = 2**48  # no size, and no number that a size is computed from, is larger
 _MOST_CROSS_TERMS = 16  # longer sums are not multiplied out: products of products would grow exponentially
+_MOST_TERMS, _HIGHEST_DEGREE, _DEEPEST, _MOST_BITS = 4096, 256, 128, 4096
+_LONGEST_SHOWN = 200  # atoms; those that share their operands would be written out exponentially often
+_BEYOND = 2**64  # a run fails before an atom gets there
 
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Dim, ...]"
@@ -26,12 +31,17 @@ _atoms: WeakValueDictionary[tuple[str, Dim, Dim], Atom] = WeakValueDictionary()
 class Atom:
     """A factor that arithmetic cannot look into: a symbol (no operands), or `kind` applied to two operands."""
 
-    __slots__ = ("__weakref__", "high", "kind", "low", "operands", "serial", "symbols")
+    __slots__ = ("__weakref__", "depth", "high", "kind", "length", "low", "operands", "serial", "symbols")
 
     def __init__(self, kind: str, operands: tuple[Dim, ...], low: int, high: int) -> None:
         self.kind, self.operands, self.low, self.high = kind, operands, low, high
         self.serial = next(_serials)
         self.symbols: frozenset[Expr] = symbols_of(operands)
+        inner = [atom for operand in operands if isinstance(operand, Expr) for atom in _atoms_of(operand)]
+        self.depth: int = 1 + max((atom.depth for atom in inner), default=0)
+        self.length: int = 1 + sum(atom.length for atom in inner)
+        if self.depth > _DEEPEST:
+            raise _too_complex(f"is nested more than {_DEEPEST} deep")
 
     def __lt__(self, other: Atom) -> bool:
         return self.serial < other.serial
@@ -39,6 +49,8 @@ class Atom:
     def __repr__(self) -> str:
         if not self.operands:
             return self.kind
+        if self.length > _LONGEST_SHOWN:
+            return f"size{self.serial}"
         if self.kind in ("min", "max"):
             return f"{self.kind}{self.operands}"
         left, right = (f"({x})" if isinstance(x, Expr) and x.atom is None else str(x) for x in self.operands)
@@ -51,6 +63,8 @@ class Expr:
     __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: tuple[tuple[_Monomial, int], ...]) -> None:
+        if len(terms) > _MOST_TERMS or len(terms[0][0]) > _HIGHEST_DEGREE:
+            raise _too_complex(f"has more than {_MOST_TERMS} terms, or more than {_HIGHEST_DEGREE} factors in one")
         self.terms = terms
         self._hash = hash(terms)
 
@@ -75,7 +89,7 @@ class Expr:
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, Expr) and (len(self.terms) - 1) * (len(other.terms) - 1) > _MOST_CROSS_TERMS:
             return _sealed(self) * _sealed(other)
-        return _sum((tuple(sorted(m + n)), c * d) for m, c in self.terms for n, d in _terms(other))
+        return _sum((tuple(sorted(m + n)), _bounded(c * d)) for m, c in self.terms for n, d in _terms(other))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -133,6 +147,8 @@ def product(dims: Iterable[Dim]) -> Dim:
     result: Dim = 1
     for dim in dims:
         result = result * dim
+        if type(result) is int:
+            _bounded(result)
     return result
 
 
@@ -287,6 +303,16 @@ def estimate(dim: Dim, typical: int = 64) -> int:
     return evaluate(dim, dict.fromkeys(symbols_of([dim]), typical))
 
 
+def _too_complex(reason: str) -> LimitError:
+    return LimitError(f"a dimension that the model computes {reason}")
+
+
+def _bounded(number: int) -> int:
+    if number.bit_length() > _MOST_BITS:
+        raise _too_complex(f"has more than {_MOST_BITS} bits")
+    return number
+
+
 def _of(atom: Atom) -> Expr:
     return Expr((((atom,), 1),))
 
@@ -317,6 +343,7 @@ def _sum(terms: Iterable[tuple[_Monomial, int]]) -> Dim:
 def _apply(kind: str, a: Dim, b: Dim, low: int, high: int) -> Dim:
     if low == high:
         return low
+    low, high = max(min(low, _BEYOND - 1), -_BEYOND), min(max(high, 1 - _BEYOND), _BEYOND)
     return _of(_atoms.setdefault((kind, a, b), Atom(kind, (a, b), low, high)))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import DTypeLike
 from sporeling.errors import ModelError
 from sporeling.graph import Check, Dim, Expr, NotStatic, Shape, Type, Value, dims
 from sporeling.graph.types import describe_shape
+from sporeling.limits import expect_rank
 from sporeling.ops.elementwise import Cast, Elementwise, Map, Where
 from sporeling.ops.indexing import Gather
 from sporeling.ops.late import Late
@@ -80,6 +82,7 @@ class GraphBuilder(Recorder):
         return aligned
 
     def broadcast_shape(self, *shapes: Shape) -> Shape:
+        expect_rank(max(map(len, shapes)))
         joint = list(broadcast_shapes(*shapes))
         for shape in shapes:
             for axis, dim in enumerate(shape, len(joint) - len(shape)):
@@ -108,6 +111,7 @@ class GraphBuilder(Recorder):
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
         """To exactly `shape`, where one literal -1 stands for the rest."""
         target = [dim if isinstance(dim, Expr) else int(dim) for dim in shape]
+        expect_rank(len(target))
         if target.count(-1) > 1:
             raise ModelError(f"the shape {describe_shape(tuple(target))} holds -1 more than once")
         if -1 in target:
@@ -120,6 +124,7 @@ class GraphBuilder(Recorder):
 
     def reshape_as_asked(self, x: Value, asked: Sequence[Dim], *, zero_copies: bool) -> Value:
         """To a shape from a model, whose symbolic entries may turn out to be -1, or a 0 that copies a dimension."""
+        expect_rank(len(asked))
         target: list[Dim] = []
         for axis, dim in enumerate(asked):
             if zero_copies and dim == 0 and axis >= x.rank:
@@ -143,6 +148,7 @@ class GraphBuilder(Recorder):
 
     def unsqueeze(self, x: Value, axes: Iterable[int]) -> Value:
         asked = list(axes)
+        expect_rank(x.rank + len(asked))
         added = _distinct_axes(asked, x.rank + len(asked))
         kept = iter(x.shape)
         return self.reshape(x, [1 if axis in added else next(kept) for axis in range(x.rank + len(added))])
@@ -230,7 +236,7 @@ class GraphBuilder(Recorder):
 
     def split(self, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
         self.require(Check(sum(sizes), "==", x.shape[normal_axis(axis, x.rank)], "the sum of the parts' sizes"))
-        return [self.narrow(x, axis, sum(sizes[:index]), size) for index, size in enumerate(sizes)]
+        return [self.narrow(x, axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes)]
 
     def pad(
         self, x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: Any = "constant", fill: Operand = 0

@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeAlias, TypeVar
@@ -13,6 +14,7 @@ from typing import TypeAlias, TypeVar
 from sporeling.errors import ModelError
 from sporeling.graph import TensorType, Value
 from sporeling.graph.types import FLOAT32, symbols_of_type
+from sporeling.limits import DEEPEST_CALLS, LimitError
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.control import Call, Function
 from sporeling.ops.joins import Joined, bound_in, conformed, sizes_given, types_of
@@ -142,7 +144,11 @@ def with_more_stack(work: Callable[[], T]) -> T:
     if depth < sys.getrecursionlimit() // 2:
         return work()
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(work).result()
+        try:
+            done = pool.submit(copy_context().run, work)
+        except RuntimeError:  # the system has no more threads, or no memory for a stack
+            raise MemoryError("no thread could be started") from None
+        return done.result()
 
 
 def _without_varying_constants(signature: _Signature, versions: Sequence[_Version]) -> _Signature:
@@ -157,6 +163,8 @@ def _without_varying_constants(signature: _Signature, versions: Sequence[_Versio
 
 
 def _trace(b: GraphBuilder, library: _Library, version: _Version, body: FunctionBody, result_count: int) -> _Version:
+    if len(library.unfinished) >= DEEPEST_CALLS:
+        raise LimitError(f"the model's functions call one another more than {DEEPEST_CALLS} deep")
     library.unfinished.append(version)
     try:
         while True:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -9,13 +10,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from sporeling import limits
 from sporeling.errors import ModelError, RunError
-from sporeling.graph import Check, Dim, DType, Expr, Graph, Node, NotStatic, Op, Shape, TensorType, Type, Value
+from sporeling.graph import Array, Check, Dim, DType, Expr, Graph, Node, NotStatic, Op, Shape, TensorType, Type, Value
 from sporeling.graph.core import whole_symbols
 from sporeling.graph.dims import LARGEST, symbol
 from sporeling.graph.types import INT64, is_float, is_integer
 from sporeling.ops.elementwise import Cast, Dequantize, Elementwise
 from sporeling.ops.interpret import Nested, apply_reference
+from sporeling.ops.movement import Reshape, Slice, Transpose
 from sporeling.ops.symbolic import Bind, Dims, contents, fold_dims
 
 _LARGEST_GROWN_CONSTANT = 1 << 20  # elements; a larger result of smaller constants is computed while running
@@ -23,6 +26,8 @@ _LARGEST_SHARED_CONSTANT = 16  # elements; small constants are told apart by con
 _LARGEST_CAST_WEIGHTS = 1 << 16  # elements
 _LONGEST_WIDENING = 12  # nodes
 _MOST_SIZES = 1024  # in one tensor that is known only while running
+_RESULTS_IN_A_STEP = 8
+_ALWAYS_FOLDED = 1024  # numbers; later nodes may need them as sizes or indices
 
 
 class Recorder:
@@ -47,10 +52,18 @@ class Recorder:
         self._constants: dict[Hashable, Value] = parent._constants if parent else {}
         self.shared: dict[Hashable, Any] = parent.shared if parent else {}  # by all the recorders of one model
 
+    def begin(self, origin: str) -> None:
+        """What follows translates the model's node of this name."""
+        self.origin = origin
+        limits.allowance().steps.spend(1)
+
     def nested(self) -> Self:
+        limits.allowance().steps.spend(1)
         return type(self)(cautious=self.cautious, parent=self)
 
     def input(self, type_: Type, name: str = "") -> Value:
+        if isinstance(type_, TensorType):
+            limits.expect_possible(type_.shape, type_.dtype)
         value = Value(type_, name)
         self.inputs.append(value)
         self._own.add(value)
@@ -60,6 +73,7 @@ class Recorder:
         """The array is not copied, and is never written to."""
         with np.errstate(over="ignore"):  # a mask's fill may be too large for float16
             array = np.asarray(data, dtype)
+        limits.expect_rank(array.ndim)
         value = Value(TensorType(array.dtype, array.shape), name, data=array)
         may_be_trained = array.size > 1 and is_float(array.dtype)  # two equal biases may yet be updated apart
         if array.size > _LARGEST_SHARED_CONSTANT or array.dtype.hasobject or may_be_trained:
@@ -78,6 +92,10 @@ class Recorder:
         types = op.result_types(*given)
         for check in op.requires(*given):
             self.require(check)
+        limits.allowance().steps.spend((1 + len(types)) / _RESULTS_IN_A_STEP)
+        for type_ in types:
+            if isinstance(type_, TensorType):
+                limits.expect_possible(type_.shape, type_.dtype)
         return self.fold_or_record(op, inputs, types)
 
     def fold_or_record(self, op: Op, inputs: Sequence[Value], types: Sequence[Type]) -> tuple[Value, ...]:
@@ -140,6 +158,8 @@ class Recorder:
     def dims(self, value: Value) -> Shape:
         """The elements of an integer tensor, flat, as dimensions. What only the data decides gets new symbols."""
         if value.data is not None:
+            if value.dtype.kind == "c":
+                raise ModelError(f"expected sizes or indices, got {value.type}")
             return tuple(int(item) for item in value.data.flat)
         if (known := contents(value)) is not None:
             return tuple(known.flat)
@@ -175,12 +195,34 @@ class Recorder:
             if len(arrays) == len(inputs) and not op.symbols:
                 allowed = max(_LARGEST_GROWN_CONSTANT, 4 * sum(array.size for array in arrays))
                 if all(isinstance(t.size, Expr) or t.size <= allowed for t in tensors):
-                    return tuple(self.constant(result) for result in apply_reference(op, arrays))
+                    return (results := _within_allowance(op, inputs, tensors)) and tuple(map(self.constant, results))
             elif len(tensors) == 1 and (folded := fold_dims(op, inputs, tensors[0])) is not None:
                 return (self.from_dims(folded.flat, folded.shape, tensors[0].dtype),)
-        except RunError:
+        except (RunError, MemoryError):
             pass  # the node may never run; if it does, it fails then, under its own name
         return None
+
+
+def _within_allowance(op: Op, inputs: Sequence[Value], types: Sequence[TensorType]) -> tuple[Array, ...] | None:
+    """The results for constant inputs; None once the model has had its share of folding."""
+    arrays, budget = [value.constant() for value in inputs], limits.allowance()
+    sizes = [(type_.size, type_.dtype.itemsize) for type_ in types if isinstance(type_.size, int)]
+    work = op.flops(*(value.type for value in inputs))
+    work = max(work if isinstance(work, int) else 0, sum(size for size, _ in sizes))
+    has_texts = any(type_.dtype.hasobject for type_ in types)
+    if max(work, sum(array.size for array in arrays)) <= _ALWAYS_FOLDED and not has_texts:
+        return apply_reference(op, arrays)
+    size = sum(count * width for count, width in sizes)
+    if has_texts:  # at worst, each result joins the longest of each input
+        longest = (max(map(sys.getsizeof, array.flat), default=0) for array in arrays if array.dtype.hasobject)
+        size += sum(longest) * (work if not op.moves_data else 0)
+    if not (budget.folded_bytes.covers(size) and budget.folded_work.covers(work)):
+        return None
+    results = apply_reference(op, arrays)
+    if not isinstance(op, Reshape | Slice | Transpose) or not np.may_share_memory(results[0], arrays[0]):
+        budget.folded_bytes.note(max(size, sum(result.nbytes for result in results)))
+        budget.folded_work.note(work)
+    return results
 
 
 def _widens_weights(op: Op, stored: Value) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from sporeling.errors import ModelError
 from sporeling.graph import Array, Check, Dim, DType, Expr, Op, Shape, TensorType, Value, dims
 from sporeling.graph.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, is_float, is_integer
+from sporeling.limits import LimitError
 from sporeling.ops.elementwise import Cast, Map, Where
 from sporeling.ops.indexing import Gather
 from sporeling.ops.reduction import Reduce
@@ -97,7 +98,10 @@ def fold_dims(op: Op, inputs: Sequence[Value], result: TensorType) -> Array | No
         return np.asarray(getattr(np, op.function)(arrays[0], op.axes, keepdims=True), object)
     if (function := _arithmetic(op, inputs[-1].dtype)) is None:
         return None
-    return _objects([function(*items) for items in np.broadcast(*arrays)]).reshape(numbers(result.shape))
+    try:
+        return _objects([function(*items) for items in np.broadcast(*arrays)]).reshape(numbers(result.shape))
+    except LimitError:  # too complex, so it is computed while running
+        return None
 
 
 def _objects(items: Sequence[Dim]) -> Array:

@@ -15,6 +15,7 @@ from sporeling.errors import ModelError
 from sporeling.graph import Check, Graph, Node, NotStatic, TensorType, Value, dims
 from sporeling.graph.core import whole_symbols
 from sporeling.graph.types import BOOL, symbols_of_type
+from sporeling.limits import LimitError, Quota
 from sporeling.ops import structured
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.control import Call, Control, Function, Loop, Switch, tail
@@ -28,6 +29,7 @@ from sporeling.passes.nesting import everywhere
 from sporeling.passes.replay import CannotReplay, Replay
 
 _MOST_ROUNDS = 16  # each level of nested loops takes two or three
+_STEPS, _STEPS_PER_NODE = 20_000, 16  # of a round; the traces of nested loops multiply
 _SMALL_FUNCTION = 16  # nodes
 _CHEAP_BRANCH = 32  # elements computed, in all nodes together
 
@@ -40,7 +42,7 @@ def simplify_control(graph: Graph) -> Graph:
         inputs = [b.input(value.type, value.name) for value in graph.inputs]
         try:
             outputs = _Retrace(b, round_).run(graph, inputs, exact=True)
-        except (CannotReplay, ModelError, NotStatic):  # the graph stays as it is, and says what is wrong when it runs
+        except (CannotReplay, LimitError, ModelError, NotStatic):  # it stays as it is, and says what is wrong in a run
             break
         graph = b.finish(outputs, graph.parameters, graph.name)
         if not round_.changed:
@@ -52,6 +54,7 @@ class _Round:
     def __init__(self, graph: Graph) -> None:
         self.call_sites = Counter(node.op.function for node in graph.walk() if isinstance(node.op, Call))
         self.changed = False
+        self.steps = Quota(allowed=_STEPS + _STEPS_PER_NODE * sum(1 for _ in graph.walk()))
 
     def should_inline(self, function: Function) -> bool:
         """Inlining ends, because every cycle of calls is entered at a function that is called from two places."""
@@ -67,6 +70,10 @@ class _Retrace(Replay):
 
     def inner(self, b: GraphBuilder) -> _Retrace:
         return _Retrace(b, self.round, self)
+
+    def run(self, graph: Graph, arguments: Sequence[Value], *, exact: bool = False) -> Sequence[Value]:
+        self.round.steps.spend(1 + len(graph.nodes))
+        return super().run(graph, arguments, exact=exact)
 
     def control(self, graph: Graph, node: Node, inputs: list[Value]) -> Sequence[Value | None]:
         if isinstance(node.op, Call):

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from sporeling.errors import InputError
-from sporeling.passes import optimize
 from sporeling.serving.request import Outputs
 from sporeling.serving.rows import MOST_ROWS, MixesRows, row_axes
-from sporeling.session import Session
+from sporeling.session import Session, build
 from sporeling.session.precision import Precision
 from sporeling.session.variant import as_declared
 from sporeling.session.wishes import NodePrecisions
@@ -30,7 +29,7 @@ class Batcher:
         graph = model.graph
         if workshop.precision != Precision():  # int8 may take its range from the whole of a tensor
             choices = workshop.devices.choices((node.name for node in graph.walk()), model.tags)
-            graph = optimize(graph, NodePrecisions(workshop.precision, graph).wishes(choices))
+            graph = build.optimised(model, NodePrecisions(workshop.precision, graph).wishes(choices))
         workshop.source.release_pages()
         self._ranks = [value.rank for value in graph.inputs]
         self._input_axes, axes = row_axes(graph.pruned())

@@ -19,10 +19,12 @@ from sporeling.errors import Error
 from sporeling.formats import Model, ReadOptions, Source, read_model
 from sporeling.graph import Dim, Expr, Graph, ListType, OptionalType, TensorType, Type, Value
 from sporeling.graph.dims import estimate, is_symbol
+from sporeling.limits import within
 from sporeling.ops.custom import Custom, Kernel
 from sporeling.ops.labels import label_all
 from sporeling.ops.late import Late
 from sporeling.passes import optimize
+from sporeling.passes.precision import Wishes
 from sporeling.runtime.chain import Chain, Link
 from sporeling.runtime.native import NativeProgram
 from sporeling.runtime.program import Image, Program, Step
@@ -49,6 +51,11 @@ def read(source: ModelSource, recipe: Recipe, kernels: Mapping[str, Registration
     options = ReadOptions(recipe.cautious, dict(recipe.shapes), source.signature, kernels=own)
     options = replace(options, outputs=recipe.outputs, labels=recipe.labels, **more)
     return read_model(Source(source.data(), path, source.fetch), options)
+
+
+def optimised(model: Model, wishes: Wishes | None = None) -> Graph:
+    with within(model.allowance.for_passes()):
+        return optimize(model.graph, wishes)
 
 
 def outline(model: Model, workshop: Workshop) -> Outline:

@@ -175,6 +175,7 @@ class Variant:
     @unforked()
     def _build(self) -> Program:
         from sporeling.backends.lineage import Lineage
+        from sporeling.limits import within
         from sporeling.session import build
 
         workshop = self._workshop
@@ -182,7 +183,8 @@ class Variant:
         earlier = workshop.earlier(self.recipe)
         if (watch := _watch(earlier)) and not watch.is_intact():
             earlier = ()
-        with Lineage(model.weights.decoded, earlier, is_updated=bool(workshop.updates)).in_effect() as lineage:
+        lineage = Lineage(model.weights.decoded, earlier, is_updated=bool(workshop.updates))
+        with lineage.in_effect(), within(model.allowance.for_passes()):
             program = build.program(model, workshop.devices, self._images, self._keep, workshop.precision)
         self.images = lineage.images
         return program

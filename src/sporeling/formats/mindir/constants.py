@@ -12,7 +12,7 @@ from sporeling.formats.external import ExternalFiles
 from sporeling.formats.mindir.messages import ATTRIBUTE, EXTERNAL_DATA, QUANTIZATION, TENSOR, Message
 from sporeling.formats.model import Source
 from sporeling.formats.ms.schema import ENUMS
-from sporeling.formats.ms.weights import Decoder, Levels
+from sporeling.formats.ms.weights import Levels, decode
 from sporeling.graph import Array, DType
 
 _CODES: list[Any] = ["f4", "u1", "i1", "u2", "i2", "i4", "i8", "O", "?", "f2", "f8", "u4", "u8", "c8", "c16"]
@@ -36,7 +36,7 @@ def _parts(attribute: Message, depth: int) -> list[Message]:
 
 class Constants:
     def __init__(self, source: Source) -> None:
-        self.external, self.decoder = ExternalFiles(source), Decoder(len(source.data))
+        self.external = ExternalFiles(source)
 
     def array(self, tensor: Message) -> Array:
         name = tensor.text("name")
@@ -75,7 +75,7 @@ class Constants:
             numbers = [n for field in ("int32_data", "int64_data", "uint64_data") for n in tensor.integers(field)]
             data = np.array(numbers, np.int64).astype(dtype).tobytes()
         shape = tuple(tensor.integers("dims"))
-        return self.decoder.decode(np.frombuffer(data, np.uint8), dtype, shape, scheme, self.levels(tensor))
+        return decode(np.frombuffer(data, np.uint8), dtype, shape, scheme, self.levels(tensor))
 
     def value(self, attribute: Message, depth: int = 0) -> Any:
         """A number, a text, an array, an element type or a tuple of those; None for monads and the like."""

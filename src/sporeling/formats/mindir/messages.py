@@ -8,6 +8,9 @@ from numpy.typing import DTypeLike
 from sporeling.errors import ModelError
 from sporeling.formats.protobuf import SIZED, varint, walk
 from sporeling.graph import Array
+from sporeling.limits import MOST_NODES, LimitError
+
+_MOST_FIELDS = 2 * MOST_NODES
 
 # The fields that are read, of each message.
 MODEL = {
@@ -43,7 +46,9 @@ class Message:
     def __init__(self, data: memoryview, numbers: dict[str, int]) -> None:
         self._numbers = numbers
         self._fields: dict[int, list[tuple[int, memoryview]]] = {}
-        for number, kind, _, start, end in walk(data, 0, len(data)):
+        for count, (number, kind, _, start, end) in enumerate(walk(data, 0, len(data))):
+            if count > _MOST_FIELDS:
+                raise LimitError(f"a part of the file has more than {_MOST_FIELDS} nodes, weights or numbers")
             self._fields.setdefault(number, []).append((kind, data[start:end]))
 
     def has(self, name: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from sporeling import limits
 from sporeling.errors import ModelError, UnsupportedError
 from sporeling.formats.mindir.constants import DTYPES, Constants, describes_result, tensors_in
 from sporeling.formats.mindir.in_place import resolve_in_place
@@ -81,6 +82,7 @@ class _Layout:
     def __init__(self, model: Message, stored: Constants, weights: StoredWeights) -> None:
         self.stored, self.weights = stored, weights
         graphs = model.messages("graph", GRAPH)[-1:] + model.messages("functions", GRAPH)
+        limits.count_nodes(sum(len(graph.blobs("node")) for graph in graphs))
         functions = [Function(graph.text("name")) for graph in graphs]
         self.constants: dict[Hashable, Any] = {function.name: function for function in functions}
         self.names: dict[Hashable, str] = {}

@@ -18,11 +18,13 @@ from sporeling.formats.ms.program import Function
 from sporeling.formats.ms.table import as_value
 from sporeling.graph import ListType, Type, Value
 from sporeling.graph.types import BOOL
+from sporeling.limits import allowance
 from sporeling.ops import structured
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.lists import ListMake
 
 _HOLE = object()
+_ITEMS_IN_A_STEP = 32
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Choice:
 def map_leaves(item: Any, change: Callable[[Any], Any]) -> Any:
     match item:
         case tuple():
+            allowance().steps.spend(len(item) / _ITEMS_IN_A_STEP)  # tuples that share their parts can be vast
             return tuple(map_leaves(part, change) for part in item)
         case Closure(function, arguments):
             return Closure(function, map_leaves(arguments, change))

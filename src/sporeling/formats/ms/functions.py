@@ -133,7 +133,7 @@ class _Frame:
         return self.b.apply(ListMake(item.dtype)) if isinstance(item, ListType) else item
 
     def run(self, step: Step) -> None:
-        self.b.origin = step.name
+        self.b.begin(step.name)
         try:
             inputs = tuple(map(self.read, step.inputs))
             operator = step.operator
@@ -186,7 +186,7 @@ class _Frame:
         least, handler = CONTROL[step.kind]
         if len(inputs) < least:
             raise ModelError(f"it takes at least {least} inputs, got {len(inputs)}")
-        return handler(self, *inputs)
+        return map_leaves(handler(self, *inputs), lambda leaf: leaf)  # which counts them
 
     def call(self, callee: Any, *arguments: Any) -> Any:
         result, self.state = self.translator.call(callee, arguments, self.state, self.b)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from sporeling import limits
 from sporeling.errors import ModelError, UnsupportedError
 from sporeling.formats.external import ExternalFiles
 from sporeling.formats.flatbuffer import Table
@@ -19,7 +20,7 @@ from sporeling.formats.ms.program import Function, Program, Step, count_operator
 from sporeling.formats.ms.schema import DTYPES, TENSOR_LIST, Record, primitive_of
 from sporeling.formats.ms.tensors import Tensor
 from sporeling.formats.ms.translate import translate
-from sporeling.formats.ms.weights import Decoder, Levels, channel_axis
+from sporeling.formats.ms.weights import Levels, channel_axis
 from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Array, ListType
 from sporeling.graph.types import FLOAT16, FLOAT32
@@ -40,8 +41,9 @@ def operator_names() -> list[str]:
 
 def read(source: Source, options: ReadOptions) -> Model:
     root = _root(source.data)
-    decoder, external, weights = Decoder(len(source.data)), ExternalFiles(source), StoredWeights(options.weights)
-    tensors = [Tensor(index, record, decoder, external, weights) for index, record in enumerate(root["allTensors"])]
+    limits.count_nodes(root.count("nodes"))
+    external, weights = ExternalFiles(source), StoredWeights(options.weights)
+    tensors = [Tensor(index, record, external, weights) for index, record in enumerate(root["allTensors"])]
     nodes = [_node(index, record, tensors) for index, record in enumerate(root["nodes"])]
     program = _Layout(tensors, nodes, root).program
     told = {"name": root["name"], "version": root["version"], "converted from": _FRAMEWORKS.get(root["fmkType"])}
@@ -155,6 +157,7 @@ class _Layout:
 
     def _fill(self, function: Function, body: list[_Node], results: list[Tensor]) -> None:
         function.result = [self._name(tensor) for tensor in results]
+        limits.allowance().steps.spend(len(body))  # subgraphs may list a node many times
         for node in body:
             function.steps += self._steps(node)
             if node.kind == "Call" and node.attributes["is_tail_call"] and set(results) <= set(node.outputs):

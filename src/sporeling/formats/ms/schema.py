@@ -10,7 +10,7 @@ import numpy as np
 
 from sporeling.errors import ModelError
 from sporeling.formats.dtypes import DTypeTable
-from sporeling.formats.flatbuffer import Table
+from sporeling.formats.flatbuffer import Table, copied
 from sporeling.graph import Array, DType
 from sporeling.graph.types import STRING
 
@@ -57,6 +57,9 @@ class Record:
     def has(self, name: str) -> bool:
         return self.table.has(FIELDS[self.kind][name]["slot"])
 
+    def count(self, name: str) -> int:
+        return self.table.count(FIELDS[self.kind][name]["slot"])
+
     def column(self, name: str, inner_name: str) -> Array:
         """One scalar of every table in the vector `name`."""
         field = FIELDS[self.kind][name]
@@ -80,7 +83,7 @@ def primitive_of(node: Record) -> tuple[str, dict[str, Any]]:
 
 def _plain(item: Any) -> Any:
     if isinstance(item, Record):
-        return (item["name"], item["data"].tobytes()) if item.kind == "Attribute" else _plain(item["data"])
+        return (item["name"], copied(item["data"])) if item.kind == "Attribute" else _plain(item["data"])
     if isinstance(item, np.ndarray):
-        return tuple(item.tolist())
+        return tuple(copied(item) if item.dtype == np.uint8 else item.tolist())
     return tuple(map(_plain, item)) if isinstance(item, list) else item

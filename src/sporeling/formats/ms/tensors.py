@@ -10,7 +10,7 @@ from sporeling.errors import ModelError
 from sporeling.formats.external import ExternalFiles
 from sporeling.formats.ms.program import Port
 from sporeling.formats.ms.schema import DTYPES, ENUMS, TENSOR_LIST, Record, dtype_of
-from sporeling.formats.ms.weights import Decoder, Levels
+from sporeling.formats.ms.weights import Levels, decode
 from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Array, DType
 from sporeling.graph.types import FLOAT32, INT32
@@ -20,10 +20,8 @@ _BIASED = ("Conv2DFusion", "Conv2dTransposeFusion", "FullConnection", "MatMulFus
 
 
 class Tensor:
-    def __init__(
-        self, index: int, record: Record, decoder: Decoder, external: ExternalFiles, weights: StoredWeights
-    ) -> None:
-        self.index, self.record, self.decoder, self.external = index, record, decoder, external
+    def __init__(self, index: int, record: Record, external: ExternalFiles, weights: StoredWeights) -> None:
+        self.index, self.record, self.external = index, record, external
         self._weights = weights
         self.type_id: int = record["dataType"]
         self.dtype = DTYPES.get(self.type_id)
@@ -77,9 +75,7 @@ class Tensor:
         if scheme is None:
             raise ModelError(f"compression {record['weightQuantCompressType']} is unknown")
         dtype = INT32 if self.dtype is None and 0 in self.shape else dtype_of(self.type_id)
-        array = self.decoder.decode(
-            data, dtype, self.shape, "HUFFMAN" if record["enableHuffmanCode"] else scheme, self.levels
-        )
+        array = decode(data, dtype, self.shape, "HUFFMAN" if record["enableHuffmanCode"] else scheme, self.levels)
         clusters = record["quantClusters"]
         if not len(clusters) or array.dtype != np.int8:
             return array

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sporeling.errors import ModelError, UnsupportedError
+from sporeling.errors import ModelError
 from sporeling.formats.model import Model, ReadOptions
 from sporeling.formats.ms.closures import Choice, Closure, map_leaves
 from sporeling.formats.ms.functions import Translator, cast_any_rank, read_variables
@@ -34,10 +34,7 @@ def translate(program: Program, options: ReadOptions, **facts: Any) -> Model:
     first_state = tuple(widen(program.constants[name]) for name in translator.variables)
     state = tuple(b.input(TensorType(array.dtype, array.shape)) for array in first_state)
     arguments = tuple(cast_any_rank(b, value, working_dtype(value.dtype)) for value in given)
-    try:
-        result, state = translator.run(b, program.entry, arguments, state)
-    except RecursionError:
-        raise UnsupportedError("the model's subgraphs or closures are nested too deeply") from None
+    result, state = translator.run(b, program.entry, arguments, state)
     outputs = names.outputs(_outputs(b, read_variables(result, state), program.outputs))
     graph = b.finish([*outputs.values(), *state])
     types = {name: value.type for name, value in outputs.items()}

@@ -10,13 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from sporeling import limits
 from sporeling.errors import ModelError
 from sporeling.formats.ms import compression
 from sporeling.graph import Array, DType
 from sporeling.graph.types import BOOL, STRING
-
-_MOST_AXES = 32
-_FREE_ELEMENTS, _ELEMENTS_PER_BYTE = 1 << 22, 1024  # what a file may decompress to
 
 
 @dataclass(frozen=True)
@@ -68,32 +66,25 @@ def channel_axis(kind: str, attributes: Mapping[str, Any], position: int, gather
     return -1 if kind == "Conv2dTransposeFusion" else 0
 
 
-class Decoder:
-    """Decodes the tensors of one file, and keeps a small file from asking for a huge amount of memory."""
-
-    def __init__(self, file_size: int) -> None:
-        self.allowance = _FREE_ELEMENTS + _ELEMENTS_PER_BYTE * file_size
-
-    def decode(
-        self, data: Array, dtype: DType, shape: tuple[int, ...], scheme: str = "NONE", levels: Levels | None = None
-    ) -> Array:
-        """`scheme` is a `WeightQuantCompressType`, or HUFFMAN. Data that is not compressed is not copied."""
-        if min(shape, default=0) < 0 or len(shape) > _MOST_AXES or math.prod(filter(None, shape)) >> 48:
-            raise ModelError(f"a constant cannot have the shape {list(shape[:_MOST_AXES])}")
-        count = math.prod(shape)
-        if dtype == STRING:
-            texts = _strings(data)
-            return texts.reshape(shape) if len(texts) == count else texts
-        bits = levels.bits if levels else 8
-        if scheme in ("NONE", "BITPACKING"):
-            if len(data) == count * dtype.itemsize and (scheme == "NONE" or bits % 8 == 0):
-                return (data != 0 if dtype == BOOL else data.view(dtype)).reshape(shape)
-            if bits % 8 == 0 or dtype.kind != "i":
-                raise ModelError(f"{dtype}{list(shape)} needs {count * dtype.itemsize} bytes, got {len(data)}")
-        self.allowance -= count
-        if self.allowance < 0:
-            raise ModelError(f"a file of this size cannot hold {count} more compressed elements")
-        return _decompress(data, count, dtype, scheme, levels).reshape(shape)
+def decode(
+    data: Array, dtype: DType, shape: tuple[int, ...], scheme: str = "NONE", levels: Levels | None = None
+) -> Array:
+    """`scheme` is a `WeightQuantCompressType`, or HUFFMAN. Data that is not compressed is not copied."""
+    limits.expect_possible(shape, dtype)
+    if min(shape, default=0) < 0:
+        raise ModelError(f"a constant cannot have the shape {list(shape)}")
+    count = math.prod(shape)
+    if dtype == STRING:
+        texts = _strings(data)
+        return texts.reshape(shape) if len(texts) == count else texts
+    bits = levels.bits if levels else 8
+    if scheme in ("NONE", "BITPACKING"):
+        if len(data) == count * dtype.itemsize and (scheme == "NONE" or bits % 8 == 0):
+            return (data != 0 if dtype == BOOL else data.view(dtype)).reshape(shape)
+        if bits % 8 == 0 or dtype.kind != "i":
+            raise ModelError(f"{dtype}{list(shape)} needs {count * dtype.itemsize} bytes, got {len(data)}")
+    limits.expect_modest(shape, np.int64, len(data))  # the decoders work in those
+    return _decompress(data, count, dtype, scheme, levels).reshape(shape)
 
 
 def _decompress(data: Array, count: int, dtype: DType, scheme: str, levels: Levels | None) -> Array:
@@ -110,6 +101,7 @@ def _decompress(data: Array, count: int, dtype: DType, scheme: str, levels: Leve
 
 
 def _strings(data: Array) -> Array:
+    limits.allowance().arrays.spend(len(data))
     raw = data.tobytes()
     count = int.from_bytes(raw[:4], "little")
     offsets = np.frombuffer(raw, "<u4", count + 1, 4).tolist() if 4 * count + 8 <= len(raw) else []

@@ -6,6 +6,7 @@ import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from sporeling import limits
 from sporeling.errors import ModelError, UnsupportedError
 from sporeling.formats.onnx.messages import (
     AttributeProto,
@@ -19,7 +20,8 @@ from sporeling.formats.onnx.messages import (
 
 FunctionKey = tuple[str, str]  # the qualified name and the overload
 
-_MOST_NODES, _DEEPEST_CALL = 10**7, 64
+_DEEPEST_CALL = 64
+_INLINED, _INLINED_PER_NODE = 100_000, 16
 
 
 def domain_of(name: str) -> str:
@@ -88,7 +90,7 @@ class Function:
 
 
 def check_calls(main: Block, functions: Mapping[FunctionKey, Function]) -> None:
-    """Functions are inlined, which must come to an end."""
+    """Functions are inlined, which must come to an end. It is the inlined nodes that count."""
     sizes: dict[FunctionKey, int] = {}
 
     def size(block: Block, callers: tuple[FunctionKey, ...]) -> int:
@@ -101,14 +103,18 @@ def check_calls(main: Block, functions: Mapping[FunctionKey, Function]) -> None:
                 sizes[node.key] = size(functions[node.key].block, (*callers, node.key))
         return sum(1 + sizes.get(node.key, 0) for node in block.walk())
 
-    if functions and (total := size(main, ())) > _MOST_NODES:
-        raise UnsupportedError(f"with its functions inlined the model has {total} nodes, more than {_MOST_NODES}")
+    stored = sum(1 for block in (main, *(function.block for function in functions.values())) for _ in block.walk())
+    total, allowed = size(main, ()) if functions else stored, _INLINED + _INLINED_PER_NODE * stored
+    if total > allowed:
+        raise limits.LimitError(f"with its functions inlined the model has {total} nodes, and its limit is {allowed}")
+    limits.count_nodes(total)
 
 
 def _arrange(
-    protos: Iterable[NodeProto], given: set[str], outputs: Sequence[str]
+    protos: Sequence[NodeProto], given: set[str], outputs: Sequence[str]
 ) -> tuple[list[SourceNode], list[str]]:
     """The nodes, each after those that it reads and otherwise in the file's order; and the names that none defines."""
+    limits.expect_few_nodes(len(protos))
     nodes = [SourceNode(proto) for proto in protos]
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):

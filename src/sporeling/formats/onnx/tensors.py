@@ -9,12 +9,12 @@ import numpy as np
 
 from sporeling.errors import ModelError
 from sporeling.formats.external import ExternalFiles, part_of
-from sporeling.formats.limits import expect_modest
 from sporeling.formats.model import Source
 from sporeling.formats.onnx.messages import SparseTensorProto, TensorProto
 from sporeling.formats.onnx.types import element_type
 from sporeling.graph import Array, DType
 from sporeling.graph.types import BOOL, STRING
+from sporeling.limits import expect_modest, expect_rank
 
 _FIELDS = {TensorProto.FLOAT: "float_data", TensorProto.INT32: "int32_data", TensorProto.INT64: "int64_data"}
 
@@ -33,6 +33,7 @@ class Tensors:
     def array(self, tensor: TensorProto | SparseTensorProto) -> Array:
         name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
         try:
+            expect_rank(len(tensor.dims))
             if any(dim < 0 for dim in tensor.dims):
                 raise ModelError(f"its shape {list(tensor.dims)} is negative")
             return self._dense(tensor) if isinstance(tensor, TensorProto) else self._sparse(tensor)

@@ -54,7 +54,7 @@ class Translator:
         Names.note(b, "", ((self.prefix + str(name), scope[name]) for name in (*stored, *names)))
         origin = b.origin
         for node in block.nodes:
-            b.origin = self.prefix + node.name
+            b.begin(self.prefix + node.name)
             for name in node.inputs + node.captures:
                 if name not in scope:
                     raise ModelError(f"node {b.origin!r} ({node.operator}) reads {name!r}, which nothing defines")

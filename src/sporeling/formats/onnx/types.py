@@ -11,6 +11,7 @@ from sporeling.errors import ModelError
 from sporeling.formats.onnx.messages import TypeProto
 from sporeling.graph import Dim, DType, Expr, ListType, OptionalType, TensorType, Type, UnknownType
 from sporeling.graph.dims import LARGEST, symbol
+from sporeling.limits import expect_rank
 
 _NO_NAME = re.compile(r"\W*|-\d+|none|null|unk|unknown|dynamic", re.IGNORECASE)  # what exporters write for "any"
 _PLAIN = dict(enumerate(["f4", "u1", "i1", "u2", "i2", "i4", "i8", "O", "?", "f2", "f8", "u4", "u8"], 1))
@@ -38,6 +39,7 @@ def declared_type(proto: TypeProto, named: Callable[[str], Expr] = symbol) -> Ty
             tensor = getattr(proto, kind)
             if not tensor.elem_type or not tensor.HasField("shape"):
                 return UnknownType(element_type(tensor.elem_type) if tensor.elem_type else None)
+            expect_rank(len(tensor.shape.dim))
             shape: list[Dim] = []
             for dim in tensor.shape.dim:
                 if dim.dim_value > LARGEST:

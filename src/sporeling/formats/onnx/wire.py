@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 from sporeling.errors import ModelError
 from sporeling.formats.onnx.messages import ModelProto, StringStringEntryProto, TensorProto
 from sporeling.formats.protobuf import SIZED, walk
+from sporeling.limits import expect_few_nodes
 
 _SMALL = 2048  # bytes; shorter fields are left to the library
 _DEEPEST = 100  # protobuf's own limit
@@ -36,7 +37,7 @@ def parse(data: memoryview) -> ModelProto:
 def _without_weights(data: memoryview, start: int, end: int, message: str, depth: int) -> bytes:
     if depth > _DEEPEST:
         raise DecodeError("graphs are nested too deeply")
-    fields = [(number, *places) for number, kind, *places in walk(data, start, end) if kind == SIZED]
+    fields = ((number, *places) for number, kind, *places in walk(data, start, end) if kind == SIZED)
     if message == "tensor":
         raw = [field for field in fields if field[0] in _RAW_FIELDS]
         if len(raw) != 1:
@@ -44,7 +45,10 @@ def _without_weights(data: memoryview, start: int, end: int, message: str, depth
         _, head, first, last = raw[0]
         return b"".join([data[start:head], data[last:end], _reference(first, last - first)])
     pieces: list[bytes | memoryview] = []
+    nodes = 0
     for number, head, first, last in fields:
+        if _PATHS[message].get(number) == "node":
+            expect_few_nodes(nodes := nodes + 1)
         if last - first >= _SMALL and number in _PATHS[message]:
             inner = _without_weights(data, first, last, _PATHS[message][number], depth + 1)
             pieces += [data[start:head], _encode(number << 3 | SIZED), _encode(len(inner)), inner]

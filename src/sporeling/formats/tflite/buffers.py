@@ -11,6 +11,7 @@ from sporeling.errors import ModelError
 from sporeling.formats.flatbuffer import Table
 from sporeling.graph import Array, DType
 from sporeling.graph.types import BOOL, STRING
+from sporeling.limits import allowance
 
 _INDEX_TYPES = {1: np.int32, 2: np.uint16, 3: np.uint8}
 
@@ -33,6 +34,7 @@ def _strings(raw: Array, count: int) -> Array:
     stored, *offsets = elements(raw, count + 2, np.dtype(np.int32), None).tolist()
     if stored != count or offsets != sorted(offsets) or offsets[0] < 0 or offsets[-1] > len(raw):
         raise ModelError(f"its buffer does not hold {count} strings")
+    allowance().arrays.spend(len(raw))
     texts = (raw[start:end].tobytes().decode(errors="surrogateescape") for start, end in pairwise(offsets))
     return np.fromiter(texts, object, count)
 

@@ -12,12 +12,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from sporeling.errors import ModelError, UnsupportedError
-from sporeling.formats.flatbuffer import Table
-from sporeling.formats.limits import expect_modest
+from sporeling.formats.flatbuffer import Table, copied
 from sporeling.formats.tflite.buffers import elements, sparse_positions
 from sporeling.formats.tflite.schema import BUILTINS, DTYPES, PACKED_BITS, RESOURCE
 from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Array, DType
+from sporeling.limits import HIGHEST_RANK, count_nodes, expect_modest
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class Tensor:
     def __init__(self, table: Table, index: int, subgraph: Subgraph) -> None:
         self._table, self._subgraph = table, subgraph
         self.index, self.key = index, f"tensor {index} of subgraph {subgraph.index}"
-        self._code = table.scalar(1, np.int8)
+        self._code, self._buffer = table.scalar(1, np.int8), table.scalar(2, np.uint32)
         self.name = table.text(3) or f"tensor_{index}"
         self.is_resource = self._code == RESOURCE
         self.is_variable: bool = table.scalar(5, np.bool_, False)
@@ -81,8 +81,8 @@ class Tensor:
 
     def _dims(self, slot: int) -> tuple[int, ...]:
         dims = tuple(self._table.vector(slot, np.int32).tolist())
-        if min(dims, default=0) < -1 or len(dims) > 32:
-            raise ModelError(f"tensor {self.name!r} has the impossible shape {list(dims[:33])}")
+        if min(dims, default=0) < -1 or len(dims) > HIGHEST_RANK:
+            raise ModelError(f"tensor {self.name!r} has the impossible shape {list(dims[: HIGHEST_RANK + 1])}")
         return dims
 
     @cached_property
@@ -93,7 +93,7 @@ class Tensor:
     def declare_in(self, weights: StoredWeights) -> None:
         """If it is a constant, its value and its shape are from now on those that `weights` has for it."""
         with suppress(ModelError):  # it is reported if the tensor is read
-            if self._table.table(6) is not None or len(self._subgraph.file.buffer(self._table.scalar(2, np.uint32))):
+            if self._table.table(6) is not None or len(self._subgraph.file.buffer(self._buffer)):
                 weights.declare(self, self.name, lambda: np.asarray(self._decode()))
                 self._weights = weights
                 if (update := weights.update_of(self)) is not None:
@@ -103,7 +103,7 @@ class Tensor:
         with blaming(f"tensor {self.name!r}"):
             if self._table.scalar(10, np.uint32):
                 raise UnsupportedError("its data is in another file")
-            raw, sparsity = self._subgraph.file.weights(self._table.scalar(2, np.uint32)), self._table.table(6)
+            raw, sparsity = self._subgraph.file.weights(self._buffer), self._table.table(6)
             size, bits = math.prod(self.shape), PACKED_BITS.get(self._code)
             if sparsity is not None:
                 expect_modest(self.shape, np.int64, len(raw))  # as many positions may be worked out
@@ -146,6 +146,7 @@ class Tensor:
             data = pick(self._subgraph.tensors, details.scalar(slot, np.int32), "tensor").data
             if data is None or data.size * block != math.prod(self.shape):
                 raise ModelError(f"expected a constant for each block of {block} elements")
+            expect_modest(self.shape, dtype, data.nbytes + len(self._subgraph.file.buffer(self._buffer)))
             return data.astype(dtype).ravel().repeat(block).reshape(self.shape)
 
         zero = np.zeros((), self.dtype) if details.scalar(1, np.int32) < 0 else spread(1, self.dtype)
@@ -168,12 +169,13 @@ class Operator:
 
     @property
     def custom_options(self) -> bytes:
-        return self.file.stored(self._table, inline=5, offset=9).tobytes()
+        return copied(self.file.stored(self._table, inline=5, offset=9))
 
 
 class Subgraph:
     def __init__(self, table: Table, index: int, file: File) -> None:
         self.index, self.file = index, file
+        count_nodes(table.count(3))
         self.tensors = [Tensor(tensor, index, self) for index, tensor in enumerate(table.tables(0))]
         self.inputs, self.outputs = self.listed(table, 1), self.listed(table, 2)
         self.operators = [Operator(operator, self) for operator in table.tables(3)]
@@ -263,7 +265,7 @@ class File:
         found = {"description": self._root.text(3), "signatures": ", ".join(self.signatures)}
         for entry in self._root.tables(6):
             raw = self.buffer(entry.scalar(1, np.uint32))
-            text = raw.tobytes().rstrip(b"\0").decode(errors="replace")
+            text = copied(raw).rstrip(b"\0").decode(errors="replace")
             found[entry.text(0)] = text if text.isprintable() else f"{len(raw)} bytes"
         return {key: value for key, value in found.items() if value}
 

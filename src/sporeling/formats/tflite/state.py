@@ -7,13 +7,14 @@ from collections.abc import Hashable, Iterator, Sequence
 import numpy as np
 
 from sporeling.errors import InputError, ModelError, RunError
-from sporeling.formats.limits import expect_modest
 from sporeling.formats.tflite.file import Subgraph, Tensor, blaming
 from sporeling.formats.tflite.scope import Scope
 from sporeling.formats.tflite.table import TABLE, subgraphs_of
-from sporeling.graph import Array, TensorType
-from sporeling.graph.dims import symbol
+from sporeling.graph import Array, Graph, TensorType
+from sporeling.graph.dims import estimate, symbol
+from sporeling.limits import allowance, expect_modest
 from sporeling.ops.builder import GraphBuilder
+from sporeling.ops.control import stop_check
 from sporeling.ops.interpret import interpret
 
 
@@ -32,16 +33,36 @@ def declare_variables(b: GraphBuilder, scope: Scope, subgraphs: Sequence[Subgrap
     calls = (op for subgraph in subgraphs for op in subgraph.operators if op.kind == "CALL_ONCE")
     for initialiser in dict.fromkeys(callee for op in calls for callee in subgraphs_of(op)):
         scope.call(setup, initialiser, [])
-    try:
-        first = interpret(setup.finish(list(scope.variables.values())), [])
-    except (InputError, RunError) as error:
-        raise ModelError(f"the model's initialisation fails: {error}") from error
+    first = _first_values(setup.finish(list(scope.variables.values())))
 
     for key, array in zip(list(scope.variables), first):
         shapes = [t.signature for t in declared.get(key, ()) if len(t.signature) == array.ndim]
         dims = (lengths[0] if len(set(lengths)) == 1 else symbol() for lengths in zip(array.shape, *shapes))
         scope.variables[key] = b.input(TensorType(array.dtype, tuple(dims)), getattr(key, "name", ""))
     return tuple(first)
+
+
+def _first_values(setup: Graph) -> list[Array]:
+    """No timeout can end this run, so it is held to the limits of the reading."""
+    work = 0
+    for node in setup.walk():
+        types = [value.type for value in node.inputs + node.outputs]
+        if all(isinstance(type_, TensorType) for type_ in types):
+            work += estimate(node.op.flops(*types[: len(node.inputs)]) + sum(y.size for y in node.outputs))
+    budget = allowance()
+
+    def enter() -> None:
+        budget.steps.spend(1)
+        budget.folded_work.spend(work)
+
+    token = stop_check.set(enter)
+    try:
+        enter()
+        return interpret(setup, [])
+    except (InputError, RunError) as error:
+        raise ModelError(f"the model's initialisation fails: {error}") from error
+    finally:
+        stop_check.reset(token)
 
 
 def _uses(subgraph: Subgraph) -> Iterator[tuple[Hashable, Tensor]]:

@@ -6,11 +6,11 @@ import numpy as np
 
 from sporeling.errors import ModelError
 from sporeling.formats.composites.basics import along, from_dim
-from sporeling.formats.limits import expect_modest
 from sporeling.formats.onnx.converters.common import integer, one_dim, shape_of
 from sporeling.formats.onnx.registry import converter, one_of
 from sporeling.formats.onnx.types import element_type
 from sporeling.graph import Check, Value
+from sporeling.limits import expect_modest
 from sporeling.ops.algebra import Determinant, Fourier, Inverse
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.images import DecodeImage

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from sporeling.errors import ModelError
-from sporeling.formats.limits import expect_modest
 from sporeling.formats.onnx.converters.common import zeros
 from sporeling.formats.onnx.converters.indexing import compress
 from sporeling.formats.onnx.registry import Floats, Ints, Strings, choose, converter, one_of
 from sporeling.graph import Check, Value, dims
 from sporeling.graph.types import FLOAT32, STRING
+from sporeling.limits import expect_modest
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.text import CountGrams, Find, TextCase, TextJoin, TextMatch, TextSplit, compiled
 

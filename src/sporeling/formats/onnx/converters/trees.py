@@ -8,12 +8,12 @@ import numpy as np
 
 from sporeling.errors import ModelError
 from sporeling.formats.composites.basics import plus, widened
-from sporeling.formats.limits import expect_modest
 from sporeling.formats.onnx.converters.features import given_list, rows
 from sporeling.formats.onnx.converters.predictors import TRANSFORMS, best_label, both_classes, transformed
 from sporeling.formats.onnx.registry import Floats, Ints, Strings, choose, converter
 from sporeling.graph import Array, Value
 from sporeling.graph.types import FLOAT32, FLOAT64, INT64, is_float
+from sporeling.limits import expect_modest
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.classical import IS_MEMBER, Forest
 
