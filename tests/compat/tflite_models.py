@@ -88,6 +88,7 @@ MODELS = {
     "sparse": sparse,
     "pick": lambda: pick(floats(3)),
     "words": lambda: pick(np.array(["a", "b"], object)),
+    "scalar": lambda: single("NEG", [np.array(1, np.float32)]),
     "where": lambda: single("WHERE", [np.array([True, False, True])], None, [out(np.int64, shape=(1, 1))]),
     "unknown": lambda: single("Sprout", [floats(2)], b"", shaped(2)),
 }

@@ -20,7 +20,9 @@ _FLAGS = re.compile(r"-([^-cmWX]*)([cmWX]?)(.*)", re.DOTALL)  # Python's: plain 
 
 
 def execute(
-    program: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="As after `python`, or -m MODULE.")],
+    program: Annotated[
+        list[str], typer.Argument(metavar="ARGUMENT", help="A script or -m MODULE, then its arguments.")
+    ],
 ) -> None:
     """Run a Python program with Sporeling in place of ONNX Runtime, LiteRT and MindSpore Lite."""
     if deaf := set(_python_flags(program)) & set("EIS"):

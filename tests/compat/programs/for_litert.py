@@ -86,6 +86,7 @@ def usual():
     interpreter.get_tensor(3)[:] = 0
     show("copies", lambda: (interpreter.get_tensor(1), interpreter.get_tensor(3)))
     show("quantised", run, ready("quantised", experimental_op_resolver_type=PLAIN), np.int8([[-3, -2, -2]]))
+    show("scalar", run, ready("scalar"), X[0, 0])
     show("twins", run, ready("twins"), X[0, :2], X[1, :2])
     show("out of range", run, ready("pick"), X[0], np.int32([7]))
     show("sizes from data", lambda i: (run(i, np.array([True, False, True])), ports(i)), ready("where"))

@@ -80,9 +80,9 @@ class Interpreter:
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         self._main.set(self._main.tensor_at(tensor_index), value)
 
-    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
         subgraph = self._subgraph_at(subgraph_index)
-        return subgraph.get(subgraph.tensor_at(tensor_index)).copy()
+        return subgraph.get(subgraph.tensor_at(tensor_index))
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
         """A function that gives a writable view. No view may be held while the interpreter allocates or runs."""
@@ -141,7 +141,7 @@ class SignatureRunner:
         self._subgraph = subgraph
         self._inputs, self._outputs = ({name: side[name] for name in sorted(side)} for side in (inputs, outputs))
 
-    def __call__(self, /, **feeds: Any) -> dict[str, Array]:
+    def __call__(self, /, **feeds: Any) -> dict[str, Any]:
         if feeds.keys() != self._inputs.keys():
             raise ValueError(f"the signature takes the inputs {list(self._inputs)}, got {list(feeds)}")
         arrays = {self._inputs[name]: np.asarray(value) for name, value in feeds.items()}
@@ -151,7 +151,7 @@ class SignatureRunner:
         for tensor, array in arrays.items():
             self._subgraph.set(tensor, array)
         self._subgraph.invoke()
-        return {name: self._subgraph.get(tensor).copy() for name, tensor in self._outputs.items()}
+        return {name: self._subgraph.get(tensor) for name, tensor in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, Details]:
         return {name: self._subgraph.details(tensor) for name, tensor in self._inputs.items()}

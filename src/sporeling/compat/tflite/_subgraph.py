@@ -165,9 +165,11 @@ class SubgraphRunner:
             raise ValueError(f"tensor {tensor.index} ({tensor.name!r}): expected {expected}, got {got}")
         target[...] = _each(_as_text, array) if target.dtype.hasobject else array
 
-    def get(self, tensor: Tensor) -> Array:
+    def get(self, tensor: Tensor) -> Any:
+        """A copy; as in LiteRT, a scalar is no array."""
         array = self._stored(tensor)
-        return _each(lambda text: text.encode(errors="surrogateescape"), array) if array.dtype.hasobject else array
+        copy = _each(_as_bytes, array) if array.dtype.hasobject else array.copy()
+        return copy if copy.ndim else copy[()]
 
     def view(self, index: int) -> Array:
         tensor = self.tensor_at(index)
@@ -240,6 +242,10 @@ def _as_text(item: Any) -> str:
     if not isinstance(item, str | bytes):
         raise ValueError(f"expected strings, got an element of type {type(item).__name__}")
     return str(item) if isinstance(item, str) else item.decode(errors="surrogateescape")
+
+
+def _as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _each(function: Any, array: Array) -> Array:
