@@ -41,6 +41,7 @@ def test_a_killed_worker_loses_no_rows(tmp_path):
             "RAY_TMPDIR": short,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps it to the loopback address
+            "RAY_worker_niceness": "0",  # or the other tests would starve its workers
             "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "120",  # for a busy machine
             "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "120",
         }
