@@ -67,7 +67,7 @@ def generate(seed: int) -> Case:
         feeds.pop()
     isa = g.pick("", "", "avx2", "sse2", "sse2", "avx512", "neon")
     # A small cache and cheap threads make small tensors take the paths of large ones.
-    machine = isa, g.pick(16, 64, 512, 512) * KIB, g.pick(CYCLES_PER_THREAD, 20, 20)
+    machine = isa, g.pick(16, 32, 64, 512, 512) * KIB, g.pick(CYCLES_PER_THREAD, 20, 20)
     return pruned(Case(b"", feeds, *machine, (g.pick(2, 3, 4), g.pick(2, 5, 8)), g.is_wild), model)
 
 

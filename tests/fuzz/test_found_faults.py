@@ -44,3 +44,7 @@ def test_one_infinite_row_times_compact_weights(dtype):
         stored={"levels": levels, "zero": np.array(5, dtype)},
         x=[[1, 2, 3, np.inf, *[1] * 252]],
     )
+
+
+def test_minus_infinity_to_the_power_of_a_half():
+    check("(float[2] x) => (float[2] y) <float half = {0.5}> { y = Pow(x, half) }", x=[-np.inf, 4])

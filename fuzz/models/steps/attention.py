@@ -116,10 +116,10 @@ def spelled_attention(g: Grower, x: Tensor) -> Tensor:
     return y
 
 
-@step(3)
+@step(2)
 def attention_operator(g: Grower, x: Tensor) -> Tensor:
     need(g.opset >= 23)
-    q, k, v = _operands(g, x)
+    q, k, v = _operands(g, x if x.rank in (3, 4) else g.input(np.float32, g.shape(3)))
     need(q.rank == 4 and q.shape[:2] == k.shape[:2])
     mask = g.weights(g.pick(bool, q.dtype), [q.shape[2], k.shape[2]]) if g.chance(0.5) else None
     options = {"is_causal": g.pick(0, 1), "softcap": g.pick(None, None, 2.0), "scale": g.pick(None, 0.3)}
@@ -137,9 +137,10 @@ def rotary(g: Grower, x: Tensor) -> Tensor:
     return x * cos + turned * sin
 
 
-@step(1.5)
+@step()
 def rotary_operator(g: Grower, x: Tensor) -> Tensor:
-    need(x.rank == 4 and fixed(x.shape[-1]) % 2 == 0 and all(map(least, x.shape)))
+    x = x if x.rank == 4 else g.input(np.float32, [*g.shape(3), g.pick(2, 8, 18)])
+    need(fixed(x.shape[-1]) % 2 == 0 and all(map(least, x.shape)))
     turned = g.pick(x.shape[-1], 2)
     cos, sin = (g.weights(x.dtype, [9, turned // 2]) for _ in range(2))
     positions = g.indices(9, [x.shape[0], x.shape[2]], signed=False)

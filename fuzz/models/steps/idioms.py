@@ -83,6 +83,13 @@ def chain(g: Grower, x: Tensor) -> Tensor:
     return x
 
 
+@step(3)
+def block_on_large_image(g: Grower, x: Tensor) -> Tensor:
+    """Its intermediate images outgrow a small cache, so its layers run depth first."""
+    sides = [g.pick(*[g.random.randint(18, 26)] * 4, g.free_dim()) for _ in range(2)]
+    return g.insist(windows.block, g.input(np.float32, [1, g.pick(3, 8, 12, 16, 24), *sides]))
+
+
 @step(2.5)
 def wide_convolution(g: Grower, x: Tensor) -> Tensor:
     """With enough channels and pixels for Winograd's method."""

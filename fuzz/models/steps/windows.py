@@ -84,7 +84,7 @@ def block(g: Grower, x: Tensor) -> Tensor:
     """Expand, depthwise and project, or plain layers: what becomes a depth-first chain, or Winograd's."""
     y = x = g.floating(image(g, x))
     count, wide = x.rank - 2, g.pick(8, 16, 24, 32, g.size())
-    for kind in g.pick("pdp", "dp", "pd", "ff", "fm", "fdp", "pfp", "dpdp"):
+    for kind in g.pick("pdp", "pdp", "dp", "pd", "pm", "dd", "ff", "fm", "fdp", "pfp", "dpdp"):
         size, channels = 1 if kind == "p" else g.pick(3, 3, 3, 5), fixed(y.shape[1])
         stride = 1 if kind == "p" else g.pick(1, 1, 1, 2)
         attributes = {"kernel_shape": [size] * count, "pads": [size // 2] * 2 * count, "strides": [stride] * count}

@@ -54,7 +54,8 @@ class NumpyMath:
     def pow(a: Array, b: Array) -> Any:
         """A negative power of an integer rounds towards zero."""
         if is_float(a.dtype):
-            return np.power(a, b)
+            # For one exponent of 0.5 NumPy takes the root, which has no answer for minus infinity.
+            return np.power(np.where((a == -np.inf) & (b == 0.5), -a, a), b)
         return np.where(b < 0, np.where(np.abs(a) == 1, np.power(a, b & 1), 0), np.power(a, np.maximum(b, 0)))
 
     @staticmethod
