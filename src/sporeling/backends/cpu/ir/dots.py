@@ -32,8 +32,23 @@ def fenced(total: Val) -> Val:
 
 def sum_short_pairs(shorts: Val) -> Val:
     """x86."""
-    name = {8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[shorts.lanes]
-    return _intrinsic(f"x86.{name}", "i32", ("i16", shorts), ("i16", shorts.like(0x00010001)))
+    return _multiply_short_pairs(shorts, shorts.like(0x00010001))
+
+
+def _multiply_short_pairs(a: Val, b: Val) -> Val:
+    name = {8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[a.lanes]
+    return _intrinsic(f"x86.{name}", "i32", ("i16", a), ("i16", b))
+
+
+def byte_plane(words: Val, plane: int) -> Val:
+    """The even or the odd bytes, each widened to 16 bits."""
+    shorts = fenced(words).bits_as(_UINT16)  # or LLVM would mask one word, and spread it afterwards
+    return (shorts >> 8 if plane else shorts & 0xFF).bits_as(INT32)
+
+
+def dot_shorts(total: Val, x: Val, weights: Val) -> Val:
+    """x86: adds the two products in each word."""
+    return fenced(total + _multiply_short_pairs(x, weights))
 
 
 def dot_bytes(total: Val, x: Val, signed: Val, *, is_x_signed: bool) -> Val:

@@ -10,7 +10,7 @@ from itertools import product as combinations
 import numpy as np
 
 from sporeling.backends.cpu.lowering import Lowering
-from sporeling.backends.cpu.products.arithmetic import BYTE_HALVES, BYTE_PAIRS, FLOAT16_LANES, Arithmetic
+from sporeling.backends.cpu.products.arithmetic import BYTE_HALVES, BYTE_PAIRS, BYTE_PLANES, FLOAT16_LANES, Arithmetic
 from sporeling.backends.cpu.products.blocks import Depth
 from sporeling.backends.cpu.products.overflow import Split, split_for_bytes, split_for_halves, split_for_pairs
 from sporeling.backends.cpu.products.panels import Matrices, Panels, in_panels
@@ -23,7 +23,6 @@ from sporeling.graph.types import INT32
 from sporeling.ops.shapes import numbers
 
 _FLOAT16_STEPS = 16  # that share a sum of 16 bits
-_SPLITS = {BYTE_PAIRS: split_for_pairs, BYTE_HALVES: split_for_halves}
 
 
 @dataclass(frozen=True)
@@ -74,13 +73,16 @@ def pack_integers(
     lowering: Lowering, matrices: Matrices, tile: Tile, arithmetic: Arithmetic, depth: Depth, zero: Value
 ) -> WordPanels:
     """The strides of `depth` must be numbers."""
-    key = matrices, tile.width, arithmetic, depth
+    may_grow = tile.rows > 1  # a single row waits for memory
+    key = matrices, tile.width, arithmetic, depth, may_grow
 
     @cache
     def sums_and_split() -> tuple[Array, Split]:
         steps = _in_strips(_in_steps(matrices.array(), depth.runs, tile.width, arithmetic.step_bytes), tile.lanes)
         sums = -steps.sum((1, 2, 4), INT32)
-        return sums, _SPLITS.get(arithmetic, split_for_bytes)(steps)
+        if arithmetic is BYTE_PAIRS:
+            return sums, split_for_pairs(steps, may_grow)
+        return sums, (split_for_halves if arithmetic is BYTE_HALVES else split_for_bytes)(steps)
 
     def split() -> Split:
         return sums_and_split()[1]
@@ -93,9 +95,11 @@ def pack_integers(
     def extra(n: int) -> View:
         return lowering.constant((key, "extras", n), lambda: _extras(split(), depth)[n].copy())
 
-    together, extra_steps = lowering.finding(key, lambda: (split().together, len(split().extras)))
+    found = lowering.finding(key, lambda: (split().together, len(split().extras), split().is_in_planes))
+    together, extra_steps, is_in_planes = found
     factor = 1 if zero.data is None else int(zero.data) - arithmetic.bias
-    panels = WordPanels(lowering.constant(key, main), tile, matrices.columns, arithmetic, together)
+    used = BYTE_PLANES if is_in_planes else arithmetic
+    panels = WordPanels(lowering.constant(key, main), tile, matrices.columns, used, together)
     return replace(
         panels,
         initial=lowering.constant((key, factor), lambda: sums_and_split()[0] * factor) if factor else None,

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 from sporeling.backends.cpu.ir import Index, Pointer, Val
-from sporeling.backends.cpu.ir.dots import fenced
+from sporeling.backends.cpu.ir.dots import byte_plane, fenced
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.products.arithmetic import BYTE_HALVES, FLOAT16_LANES, Arithmetic
 from sporeling.backends.cpu.products.blocks import Block, each_tap
@@ -38,12 +39,12 @@ def word_sums(
     with each_tap(k, block.depth.taps) as (run, offset):
 
         def add(first: Index, count: int) -> None:
-            weights = [start + (run * steps + first) * (elements * tile.width) for start in starts]
+            weights = [start + (run * steps + first) * (elements * arithmetic.planes * tile.width) for start in starts]
             sums.add_steps([row + (offset + first * elements) for row in rows], dict(enumerate(weights)), count)
 
         if steps >= turn:
             with k.loop(0, steps - steps % turn, turn) as first:
-                for _ in range(turn * arithmetic.step_bytes // (4 * UNROLL) if ahead else 0):
+                for _ in range(turn * arithmetic.planes * arithmetic.step_bytes // (4 * UNROLL) if ahead else 0):
                     ahead.advance()  # type: ignore[union-attr]
                 add(first, turn)
         if steps % turn:
@@ -111,13 +112,13 @@ class _Sums:
         ]
         inputs = _Inputs(self._k, [row.of(INT32) for row in rows], count, arithmetic)
         partial: dict[tuple[int, int], Val] = {}
-        for step in range(count):
-            if step and self._k.target.is_x86 and arithmetic.widen is None:
+        for turn, (step, plane) in enumerate(product(range(count), range(arithmetic.planes))):
+            if turn and self._k.target.is_x86 and arithmetic.widen is None:
                 self._k.keep_order()
-            loaded = [(place, at.load(step * self._words * tile.width, tile.lanes)) for place, at in places]
+            loaded = [(place, at.load(turn * self._words * tile.width, tile.lanes)) for place, at in places]
             is_last = (step + 1) % self._panels.together == 0 or step + 1 == count
             for row, totals in enumerate(self._totals):
-                x = inputs.at(row, step)
+                x = inputs.at(row, step) if arithmetic.planes == 1 else byte_plane(inputs.at(row, step), plane)
                 for place, weight in loaded:
                     if arithmetic.widen is None:
                         totals[place].value = arithmetic.add(totals[place].value, x, weight)
