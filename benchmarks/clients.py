@@ -17,7 +17,7 @@ from benchmarks.cases import Case
 from benchmarks.client_jobs import JOBS
 from benchmarks.contestant import Contestant
 from benchmarks.race import race
-from benchmarks.results import Row
+from benchmarks.results import Row, add_json_argument
 from benchmarks.runtimes import OURS, Loaded
 
 PEER = "onnxruntime"
@@ -44,7 +44,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.clients", description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"default: {', '.join(JOBS)}")
     parser.add_argument("--seconds", type=float, default=4, help="for each job and runtime; default: %(default)s")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save the results for benchmarks.report")
+    add_json_argument(parser)
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.jobs) - set(JOBS):
         parser.error(f"there is no job {min(unknown)}")

@@ -14,7 +14,7 @@ import numpy as np
 import sporeling
 from benchmarks.cases import Case, add_zoo_arguments, chosen_folders
 from benchmarks.programs import Demo
-from benchmarks.results import Row, compiled_table, save
+from benchmarks.results import Row, add_json_argument, compiled_table, save
 
 MODELS = ["mobilenet_v2", "resnet50_int8", "minilm", "silero_vad", "loop_rnn"]
 _TURNS = 5
@@ -57,7 +57,7 @@ def main() -> None:
     parser.set_defaults(models=MODELS)
     parser.add_argument("--threads", default="1,2", help="default: %(default)s")
     parser.add_argument("--seconds", type=float, default=4, help="for each row; default: %(default)s")
-    parser.add_argument("--json", type=Path, help="save the results, for python -m benchmarks.report")
+    add_json_argument(parser)
     arguments, rows = parser.parse_intermixed_args(), []
     warnings.filterwarnings("ignore", "the code assumes")
     for case in map(Case.load, chosen_folders(parser, arguments)):

@@ -7,7 +7,9 @@ import multiprocessing
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -105,3 +107,10 @@ class Contestant:
     def close(self) -> None:
         self._process.kill()
         self._process.join()
+
+
+@contextmanager
+def lineup() -> Iterator[Callable[[str], Contestant]]:
+    """Gives each runtime's, which starts when it is first asked for."""
+    with ExitStack() as processes:
+        yield cache(lambda runtime: processes.enter_context(closing(Contestant(runtime))))

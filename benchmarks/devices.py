@@ -6,12 +6,10 @@ import argparse
 import json
 import subprocess
 import sys
-from contextlib import ExitStack, closing
-from functools import cache
 
 from benchmarks import results
 from benchmarks.cases import Case, add_zoo_arguments, chosen_folders
-from benchmarks.contestant import Contestant
+from benchmarks.contestant import lineup
 from benchmarks.race import add_race_arguments, race
 from benchmarks.runtimes import DEVICES, OURS, PEERS
 
@@ -34,8 +32,7 @@ def main() -> int:
     if absent := set(arguments.device or ()) - present.keys():
         parser.error(f"not on this machine: {' '.join(absent)}")
     devices = arguments.device or [device for device in DEVICES if device in present]
-    with ExitStack() as processes:
-        contestant = cache(lambda runtime: processes.enter_context(closing(Contestant(runtime))))
+    with lineup() as contestant:
         for case in map(Case.load, chosen_folders(parser, arguments)):
             for device, threads in ((device, threads) for device in devices for threads in arguments.threads):
                 peers = PEERS[case.model.suffix]

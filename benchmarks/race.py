@@ -7,17 +7,15 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import results
 from benchmarks.cases import Case, add_zoo_arguments, chosen_folders
-from benchmarks.contestant import Contestant, Failed
-from benchmarks.results import Row
+from benchmarks.contestant import Contestant, Failed, lineup
+from benchmarks.results import Row, add_json_argument
 from benchmarks.runtimes import OURS, PEERS, RUNTIMES
 
 ROUNDS = 7
@@ -81,14 +79,13 @@ def add_race_arguments(parser: argparse.ArgumentParser, threads: str) -> None:
     about = "some of onnxruntime,openvino,litert; the reference of a model's format always runs"
     parser.add_argument("--peers", type=peers, default=list(RUNTIMES), help=about)
     parser.add_argument("--seconds", type=float, default=1.4, help="for each runtime and model; default: %(default)s")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save the results for benchmarks.report")
+    add_json_argument(parser)
 
 
 def race_all(cases: Iterable[Case], arguments: argparse.Namespace) -> int:
     """Print the table. The exit status is 1 if Sporeling has no time for some model."""
     rows = []
-    with ExitStack() as processes:
-        contestant = cache(lambda runtime: processes.enter_context(closing(Contestant(runtime))))
+    with lineup() as contestant:
         for case in cases:
             reference, *others = PEERS[case.model.suffix]
             runtimes = [reference, OURS, *(name for name in others if name in arguments.peers)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import platform
 import re
@@ -28,6 +29,10 @@ TITLES = {
     "mslite": "MindSpore Lite",
 }
 _PACKAGES = {"litert": "ai-edge-litert"}
+
+
+def add_json_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save the results for benchmarks.report")
 
 
 def save(path: Path | None, kind: str, rows: list[Row], runtimes: Iterable[str]) -> None:

@@ -16,10 +16,15 @@ from statistics import median
 
 from benchmarks import results
 from benchmarks.cases import Case, add_zoo_arguments, chosen_folders
-from benchmarks.results import Row
+from benchmarks.results import Row, add_json_argument
 from benchmarks.runtimes import OURS, PEERS
 
 UNSEEN_LENGTHS = (37, 53, 71, 90, 101, 115, 127)
+
+
+def compile_bytecode() -> None:
+    """As `pip install` does. An editable install has none where PYTHONDONTWRITEBYTECODE is set."""
+    compileall.compile_dir(Path(find_spec(OURS).origin).parent, quiet=1)
 
 
 def start(runtime: str, folder: Path, threads: int) -> Row:
@@ -62,10 +67,9 @@ def main() -> None:
     add_zoo_arguments(parser)
     parser.add_argument("--threads", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--repeats", type=int, default=3, help="warm starts of each model; default: %(default)s")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save the results for benchmarks.report")
+    add_json_argument(parser)
     arguments = parser.parse_intermixed_args()
-    # As `pip install` does. An editable install has no bytecode where PYTHONDONTWRITEBYTECODE is set.
-    compileall.compile_dir(Path(find_spec(OURS).origin).parent, quiet=1)
+    compile_bytecode()
     rows = []
     for folder in chosen_folders(parser, arguments):
         rows.append(measure(folder, arguments.threads, arguments.repeats))

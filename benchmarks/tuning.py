@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks import results
 from benchmarks.cases import Case, Feeds, add_zoo_arguments, chosen_folders
-from benchmarks.results import Row
+from benchmarks.results import Row, add_json_argument
 from benchmarks.runtimes import OURS
 from benchmarks.zoo import inputs
 
@@ -54,7 +54,7 @@ def main() -> None:
     parser.add_argument("--max-error", default="0.05", help="one or more, with commas; default: %(default)s")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the samples and the plans in this empty folder")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save the results for benchmarks.report")
+    add_json_argument(parser)
     arguments = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as scratch:
         rows = [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import compileall
 import json
 import math
 import os
@@ -11,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
@@ -19,8 +17,9 @@ import numpy as np
 
 from benchmarks import results
 from benchmarks.cases import Case, add_zoo_arguments, chosen_folders
-from benchmarks.results import Row
+from benchmarks.results import Row, add_json_argument
 from benchmarks.runtimes import OURS
+from benchmarks.startup import compile_bytecode
 
 
 def in_this_process(folder: str, repeats: str) -> None:
@@ -57,9 +56,9 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.updates", description=__doc__)
     add_zoo_arguments(parser)
     parser.add_argument("--repeats", type=int, default=5, help="later updates of each model; default: %(default)s")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save the results for benchmarks.report")
+    add_json_argument(parser)
     arguments = parser.parse_intermixed_args()
-    compileall.compile_dir(Path(find_spec(OURS).origin).parent, quiet=1)  # as `pip install` does
+    compile_bytecode()
     rows = [measure(folder, arguments.repeats) for folder in chosen_folders(parser, arguments)]
     print(results.updates_table(rows))
     results.save(arguments.json, "updates", rows, [OURS])

@@ -18,12 +18,7 @@ from benchmarks.zoo.exported import (
     wav2vec2,
     whisper_encoder,
 )
-from benchmarks.zoo.inputs import (
-    FACE,
-    TEXT,
-    drawn_hand,
-    photo,
-)
+from benchmarks.zoo.inputs import FACE, TEXT, drawn_hand, photo
 from benchmarks.zoo.published import (
     MAGIKA,
     MEDIAPIPE,

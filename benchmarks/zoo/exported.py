@@ -11,15 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
-from benchmarks.zoo.inputs import (
-    bert_feeds,
-    imagenet,
-    nchw,
-    nhwc,
-    photo,
-    speech,
-    tokens,
-)
+from benchmarks.zoo.inputs import bert_feeds, imagenet, nchw, nhwc, photo, speech, tokens
 from benchmarks.zoo.sources import Built, Feeds, hub_file
 
 if TYPE_CHECKING:

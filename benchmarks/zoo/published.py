@@ -9,15 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.zoo.inputs import (
-    PHONEMES,
-    TEXT,
-    bert_feeds,
-    nchw,
-    nhwc,
-    printed,
-    speech,
-)
+from benchmarks.zoo.inputs import PHONEMES, TEXT, bert_feeds, nchw, nhwc, printed, speech
 from benchmarks.zoo.sources import Built, hub_file, wheel_file
 
 MINILM = "Xenova/all-MiniLM-L6-v2"

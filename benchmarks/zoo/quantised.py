@@ -9,11 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.zoo.inputs import (
-    calibration_photos,
-    imagenet,
-    nhwc,
-)
+from benchmarks.zoo.inputs import calibration_photos, imagenet, nhwc
 from benchmarks.zoo.sources import Built, Feeds
 
 

@@ -9,11 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from benchmarks.zoo.exported import export
-from benchmarks.zoo.inputs import (
-    calibration_photos,
-    imagenet,
-    photo,
-)
+from benchmarks.zoo.inputs import calibration_photos, imagenet, photo
 from benchmarks.zoo.sources import Built
 
 if TYPE_CHECKING:

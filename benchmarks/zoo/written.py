@@ -8,9 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from benchmarks.zoo.inputs import (
-    speech,
-)
+from benchmarks.zoo.inputs import speech
 from benchmarks.zoo.sources import Built
 
 

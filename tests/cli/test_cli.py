@@ -155,6 +155,12 @@ def test_profile(sporeling, folder, monkeypatch, device):
     assert "GFLOP/s" in sporeling(f"{line} --top 1").out
 
 
+def test_a_trace_never_replaces_the_model(sporeling, folder):
+    before = (folder / "affine.onnx").read_bytes()
+    assert "this is the model itself" in sporeling("profile affine.onnx --trace ./affine.onnx", code=1).err
+    assert (folder / "affine.onnx").read_bytes() == before
+
+
 def test_inspect(sporeling):
     report = json.loads(sporeling("inspect affine.onnx --shape batch=10 --json").out)
     assert (report["format"], report["operators"]) == ("onnx", {"Add": 1, "MatMul": 1})

@@ -94,6 +94,12 @@ def test_mistakes_are_named(sporeling, line, message):
     assert message in sporeling(line, code=1).err
 
 
+def test_a_model_without_inputs_takes_no_raw_sample():
+    Path("x.bin").write_bytes(bytes(4))
+    with pytest.raises(InputError, match="the model has no inputs"):
+        load_samples([], [Path("x.bin")], [], Scaling())
+
+
 @pytest.mark.parametrize(
     ("declared", "stored", "expected"),
     [

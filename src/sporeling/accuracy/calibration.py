@@ -19,15 +19,15 @@ Histogram = tuple[Array, Array]  # values, and how often each occurs
 
 
 def calibrate(
-    bench: Bench, graph: Graph, layers: Sequence[Layer], samples: Sequence[Arguments], advance: Callable[[], None]
+    bench: Bench, graph: Graph, layers: Sequence[Layer], samples: Sequence[Arguments], report: Callable[[int], None]
 ) -> None:
-    """Give each layer the range of its input, if that is always finite."""
+    """Give each layer the range of its input, if that is always finite. `report` is told how many samples are done."""
     inputs = tuple(dict.fromkeys(node.inputs[0] for layer in layers for node in layer.nodes))
     program = bench.compile(graph=replace(graph, outputs=inputs).pruned())
     seen = []
     for sample in samples:
         seen.append(dict(zip(inputs, map(_histogram, bench.run(program, sample)))))
-        advance()
+        report(len(seen))
     for layer in layers:
         histograms = [each[node.inputs[0]] for each in seen for node in layer.nodes]
         if all(histograms):

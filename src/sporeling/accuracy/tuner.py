@@ -82,12 +82,13 @@ class Tuner:
         """Matrix products measure each row while running, which costs them little and is more exact."""
         convolutions = [layer for layer in self._layers if layer.is_convolution]
         if convolutions and self._calibration:
-            samples, done = [self._bench.samples[index] for index in self._calibration], iter(range(1, 1 << 31))
-            self._report("calibrating", 0, len(samples))
-            calibrate(
-                self._bench, self._graph, convolutions, samples,
-                lambda: self._report("calibrating", next(done), len(samples)),
-            )  # fmt: skip
+            samples = [self._bench.samples[index] for index in self._calibration]
+
+            def report(done: int) -> None:
+                self._report("calibrating", done, len(samples))
+
+            report(0)
+            calibrate(self._bench, self._graph, convolutions, samples, report)
 
     def _uniform_trials(self) -> Iterator[Trial]:
         target = host_target()

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from sporeling.backends.boundary import working_nodes
 from sporeling.backends.precisions import precision_of
 from sporeling.errors import Error, RunError
 from sporeling.graph import Graph, Node, TensorType, Type
 from sporeling.graph.dims import evaluate
 from sporeling.ops.control import stop_check
 from sporeling.ops.interpret import Symbols, run_node, walk
-from sporeling.ops.symbolic import Bind, Dims
 from sporeling.runtime.context import Context
 from sporeling.runtime.program import Step, Timing
 from sporeling.schedule.backend import Progress
@@ -38,7 +38,7 @@ class ReferenceBackend:
 class ReferenceProgram:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._work = [node for node in graph.nodes if not isinstance(node.op, Bind | Dims)]
+        self._work = working_nodes(graph)
         self.steps = tuple(Step(node.name, (node.op.kind,), "reference", precision_of([node])) for node in self._work)
 
     def run(self, arguments: Sequence[Any], context: Context) -> list[Any]:

@@ -5,19 +5,26 @@ from __future__ import annotations
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator
-from typing import Annotated
 
 import numpy as np
-import typer
 
-from sporeling.cli.common import AsJson, Cores, Devices, InputFiles, ModelFile, Pins, Precisions, Shapes, Threads, start
+from sporeling.cli.options import (
+    AsJson,
+    Cores,
+    Devices,
+    InputFiles,
+    ModelFile,
+    Pins,
+    Precisions,
+    Runs,
+    Seconds,
+    Shapes,
+    Threads,
+)
+from sporeling.cli.start import start
 from sporeling.cli.terminal import counted, duration, say
+from sporeling.cli.timing import turns
 
-Seconds = Annotated[float, typer.Option(min=0, max=86400, help="How long to measure.")]
-Runs = Annotated[int | None, typer.Option("--runs", "-n", min=1, help="Measure this many runs instead.")]
-
-_FEWEST_RUNS = 3
 _WARM_UP_SHARE = 0.1
 
 
@@ -57,11 +64,3 @@ def bench(
     say(f"load {duration(load)}, first run {duration(first_run)}")
     spread = ", ".join(f"{name} {duration(latency[name])}" for name in ("median", "min", "p90", "p99"))
     say(f"{spread} ({counted(len(times), 'run')}, {len(times) / sum(times):,.1f} a second)")
-
-
-def turns(seconds: float, runs: int | None, fewest: int = _FEWEST_RUNS) -> Iterator[int]:
-    """Counts to `runs`, or else until the time is over."""
-    turn, end = 0, time.perf_counter() + seconds
-    while turn < (runs or fewest) or (runs is None and time.perf_counter() < end):
-        yield turn
-        turn += 1

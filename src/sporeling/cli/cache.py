@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sporeling.cli.common import AsJson
+from sporeling.cli.options import AsJson
 from sporeling.cli.terminal import quantity, say, show_table
 from sporeling.errors import InputError
 from sporeling.runtime import cache_files, cache_memory

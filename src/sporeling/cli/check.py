@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from sporeling.cli.common import AsJson, Devices, InputFiles, ModelFile, Pins, Precisions, Shapes, Threads, start
+from sporeling.cli.options import AsJson, Devices, InputFiles, ModelFile, Pins, Precisions, Shapes, Threads, share
+from sporeling.cli.start import start
 from sporeling.cli.terminal import counted, say, show_table, showing_stages
-from sporeling.cli.tune import share
 
 Tolerance = Annotated[
     str | None,

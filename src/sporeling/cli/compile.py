@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from sporeling.cli.common import ModelFile, Precisions, precision_option
+from sporeling.cli.options import ModelFile, Precisions, precision_option
 from sporeling.cli.sizes import Sizes
 from sporeling.cli.terminal import note, quantity, show_table, showing_progress
 from sporeling.errors import Error, InputError

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sporeling.cli.common import AsJson
+from sporeling.cli.options import AsJson
 from sporeling.cli.terminal import counted, show_table
 from sporeling.runtime.host import usable_cores
 from sporeling.session.devices import OPTIONAL, Devices, entry_points

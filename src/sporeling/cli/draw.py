@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import statistics
 import sys
 from enum import StrEnum
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sporeling.cli.bench import turns
-from sporeling.cli.common import (
+from sporeling.cli.options import (
     Devices,
     InputFiles,
     ModelFile,
@@ -22,11 +20,13 @@ from sporeling.cli.common import (
     Threads,
     device_options,
     precision_option,
-    start,
+    refuse_the_model,
 )
+from sporeling.cli.start import start
 from sporeling.cli.terminal import note, showing_progress
+from sporeling.cli.timing import median_timings, turns
 from sporeling.errors import InputError
-from sporeling.runtime.program import Step, Timing
+from sporeling.runtime.program import Step
 from sporeling.session import Session
 from sporeling.session.variant import observer
 
@@ -65,8 +65,7 @@ def draw(
     format_ = format_ or (_SUFFIXES.get(output.suffix.lower()) if output else Format.DOT)
     if format_ is None:
         raise InputError(f"{output}: the name must end in .dot, .svg or .html, unless --format is given")
-    if output is not None and output.exists() and Path(model).exists() and output.samefile(model):
-        raise InputError(f"{output}: this is the model itself")
+    refuse_the_model(output, model)
     schedules: dict[tuple[Step, ...], Schedule] = {}
     token = observer.set(schedules.__setitem__)
     try:
@@ -81,7 +80,7 @@ def draw(
     finally:
         observer.reset(token)
     names = ([port.name for port in side] for side in (session.inputs, session.outputs))
-    timings = _measure(session, feeds) if times else None
+    timings = median_timings(session, feeds, islice(turns(_SECONDS, None), _MOST_RUNS))[0] if times else None
     drawing = layout.lay_out(Path(model).name, schedules[steps], steps, timings, *names)
     text = {Format.DOT: dot.to_dot, Format.SVG: svg.to_svg, Format.HTML: page.to_html}[format_](drawing)
     if output is None:
@@ -89,11 +88,3 @@ def draw(
     else:
         output.write_bytes(text.encode())
         note(f"wrote {output}")
-
-
-def _measure(session: Session, feeds: dict[str, Any]) -> list[Timing]:
-    samples: list[list[Timing]] = []
-    for _turn in islice(turns(_SECONDS, None), _MOST_RUNS):
-        samples.append([])
-        session._run(feeds, None, samples[-1])
-    return [all_[0]._replace(seconds=statistics.median(t.seconds for t in all_)) for all_ in zip(*samples)]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sporeling.cli.common import AsJson, ModelFile, Shapes
+from sporeling.cli.options import AsJson, ModelFile, Shapes
 from sporeling.cli.sizes import Sizes
 from sporeling.cli.terminal import counted, quantity, say, show_table, some
 from sporeling.errors import Error

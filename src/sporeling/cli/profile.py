@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, islice
@@ -12,9 +11,23 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from sporeling.cli.bench import Runs, Seconds, turns
-from sporeling.cli.common import AsJson, Cores, Devices, InputFiles, ModelFile, Pins, Precisions, Shapes, Threads, start
+from sporeling.cli.options import (
+    AsJson,
+    Cores,
+    Devices,
+    InputFiles,
+    ModelFile,
+    Pins,
+    Precisions,
+    Runs,
+    Seconds,
+    Shapes,
+    Threads,
+    refuse_the_model,
+)
+from sporeling.cli.start import start
 from sporeling.cli.terminal import counted, duration, note, quantity, say, show_table
+from sporeling.cli.timing import median_timings, turns
 from sporeling.runtime.program import Step, Timing
 
 _MOST_RUNS = 1000  # unless more are asked for; medians gain nothing from more
@@ -44,12 +57,9 @@ def profile(
     as_json: AsJson = False,
 ) -> None:
     """Show where a model's time goes, and how near each step comes to this machine's limits."""
+    refuse_the_model(trace, model)
     session, feeds, *_ = start(model, inputs, shape, threads, device, pins=pin, precision=precision, cores=cores)
-    samples: list[list[Timing]] = []
-    for _turn in islice(turns(seconds, runs), runs or _MOST_RUNS):
-        samples.append([])
-        session._run(feeds, None, samples[-1])
-    medians = (all_[0]._replace(seconds=statistics.median(t.seconds for t in all_)) for all_ in zip(*samples))
+    medians, count = median_timings(session, feeds, islice(turns(seconds, runs), runs or _MOST_RUNS))
     steps = list(zip(session.plan.steps, medians))
     threads = session._threads
     limits = session._cores.call(_measure_limits, threads) if session._cores else _measure_limits(threads)
@@ -58,15 +68,11 @@ def profile(
         note(f"wrote {trace}")
     if as_json:
         listed = [step._asdict() | timing._asdict() for step, timing in steps]
-        print(
-            json.dumps(
-                {"threads": threads, "runs": len(samples), "limits": limits._asdict(), "steps": listed}, indent=2
-            )
-        )
+        print(json.dumps({"threads": threads, "runs": count, "limits": limits._asdict(), "steps": listed}, indent=2))
         return
     total = _sum([timing for _, timing in steps])
     say(f"{model}: {duration(total.seconds)} in {counted(len(steps), 'step')}, {counted(threads, 'thread')}", "bold")
-    say(f"medians of {counted(len(samples), 'run')}; this machine's limits: {_rates(limits)}")
+    say(f"medians of {counted(count, 'run')}; this machine's limits: {_rates(limits)}")
     _show_steps(steps, top, total, limits)
     _show_operators(steps, total, limits)
 

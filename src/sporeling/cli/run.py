@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from sporeling.cli.common import (
+from sporeling.cli.options import (
     Cores,
     Devices,
     InputFiles,
@@ -25,8 +25,8 @@ from sporeling.cli.common import (
     Threads,
     Timeout,
     image_scaling,
-    start,
 )
+from sporeling.cli.start import start
 from sporeling.cli.terminal import note, say
 from sporeling.errors import InputError
 from sporeling.runtime.signature import describe_tensor
@@ -51,7 +51,18 @@ def run(
 ) -> None:
     """Run a model once, and show its outputs."""
     scaling = image_scaling(mean, std)
-    outputs = start(model, inputs, shape, threads, device, timeout, scaling, pin, precision, cores).outputs
+    outputs = start(
+        model,
+        inputs,
+        shape,
+        threads,
+        device,
+        timeout=timeout,
+        scaling=scaling,
+        pins=pin,
+        precision=precision,
+        cores=cores,
+    ).outputs
     for name, value in outputs.items():
         _show(name, value, top)
     if save is not None:

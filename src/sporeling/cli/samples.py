@@ -22,6 +22,8 @@ def load_samples(ports: Sequence[Port], paths: Sequence[Path], shapes: list[str]
     for file in files:
         if file.suffix.lower() in (".npy", ".npz"):
             feeds = _by_name(ports, file)
+        elif not ports:
+            raise InputError(f"{file}: the model has no inputs")
         else:
             feeds, invented = gather_feeds(ports, [f"{ports[0].name}={file}"], Sizes(ports, shapes), scaling)
             if invented:

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import json
-import math
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sporeling.cli.common import AsJson, Mean, ModelFile, Shapes, Std, Threads, image_scaling
+from sporeling.cli.options import (
+    AsJson,
+    Mean,
+    ModelFile,
+    Shapes,
+    Std,
+    Threads,
+    image_scaling,
+    share,
+)
 from sporeling.cli.samples import load_samples
 from sporeling.cli.terminal import counted, duration, note, say, show_table, showing_progress, showing_stages
 from sporeling.errors import InputError
@@ -83,16 +91,6 @@ def tune(
     if not tuned.assignment:
         say("nothing is faster within this error" if tuned.layers else "it has no float32 layers to tune")
     say(f"wrote {output}; use it with --precision, or as Session's precision")
-
-
-def share(option: str, text: str) -> float:
-    try:
-        number = float(text.strip().removesuffix("%")) / (100 if text.strip().endswith("%") else 1)
-    except ValueError:
-        number = math.nan
-    if not 0 <= number < math.inf:
-        raise InputError(f"{option} takes a number that is not negative, such as 0.01 or 1%, got {text!r}")
-    return number
 
 
 def _expect_writable(output: Path, sources: list[Path]) -> None:

@@ -1,29 +1,25 @@
-"""Writes the code of one graph: its checks, the memory of its buffers, and its instructions."""
+"""Writes the code of one graph: its checks and its instructions."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from sporeling.backends.cpu.driver import branches, values
-from sporeling.backends.cpu.driver.frame import WEIGHTS, ZERO, Place, is_small
-from sporeling.backends.cpu.driver.heap import ALIGNMENT
+from sporeling.backends.cpu.driver.frame import Place, is_small
 from sporeling.backends.cpu.driver.launches import NO_STEP, Row
-from sporeling.backends.cpu.driver.memory import plan_arena
+from sporeling.backends.cpu.driver.storage import Storage, Storages, bound_by, storages_of
 from sporeling.backends.cpu.driver.values import Held
 from sporeling.backends.cpu.driver.writer import Writer
 from sporeling.backends.cpu.instructions import Delegated, Instruction, Launch, LoweredStep, ReadDims, WriteDims
 from sporeling.backends.cpu.lower import decline, lower
 from sporeling.backends.cpu.watching import in_turn
-from sporeling.backends.lowering.regions import Lifetime
 from sporeling.backends.lowering.views import Buffer, View
 from sporeling.backends.precisions import precision_of
-from sporeling.graph import Dim, Expr, Graph, Node, Op, Value
+from sporeling.graph import Graph, Node, Op, Value
 from sporeling.graph.dims import LARGEST, symbols_of
 from sporeling.ops.control import tail
 from sporeling.runtime import native_layout as layout
@@ -31,7 +27,6 @@ from sporeling.runtime.program import Step
 
 _LONGEST_IN_LINE = 150  # instructions
 
-Storage = Buffer | Value  # a list or an optional stands for itself
 Handler = Callable[["Body", Any, Node, Sequence[Held]], Sequence[Place]]
 
 HANDLERS: dict[type[Op], Handler] = {}  # of the operators that the driver runs itself; `Op` stands for all others
@@ -64,18 +59,15 @@ class Body:
         self._stretches = list(branches.stretches(lowered.steps, set(lowered.inputs)))
         if graph.is_watched:
             self._stretches = in_turn(self._stretches)
-        steps = (step for stretch in self._stretches for branch in stretch for step in branch)
         self._storage = dict(zip((*graph.inputs, *computed), (*lowered.inputs, *lowered.outputs)))
-        self._places: dict[Storage, Place] = dict(zip(lowered.inputs, inputs))
-        self._instructions = [instruction for step in steps for instruction in step.instructions]
-        self._lifetimes, self._private = branches.over_forks(self._find_lifetimes(lowered.inputs), self._stretches)
-        self._releases: dict[int, list[int]] = defaultdict(list)  # the slots of the blocks that an instruction ends
+        results = [self._storage[value] for value in graph.outputs if value.data is None]
+        self._memory = Storages(w, self._stretches, dict(zip(lowered.inputs, inputs)), results)
         self._checks = list(graph.checks)
         self._unbound = {symbol for node in graph.nodes for symbol in node.op.binds}
         self._time = -1
         self.step = NO_STEP
         for storage in lowered.inputs[: len(inputs) - borrowed]:
-            self._own(storage)
+            self._memory.own(storage)
 
     def test_checks(self, *, from_inputs: bool = False) -> None:
         """Those whose symbols have become known."""
@@ -86,42 +78,36 @@ class Body:
 
     def write(self, destinations: Mapping[Value, Place] | None = None) -> None:
         """Outputs that kernels compute go straight to their `destinations`."""
-        delegated = {key for each in self._instructions if isinstance(each, Delegated) for key in _keys(each.outputs)}
-        for value, place in (destinations or {}).items():
-            if value.node is not None and self._storage[value] not in delegated:
-                self._places[self._storage[value]] = place
         self.test_checks()
         self.let_go()
-        allocations = self._plan(delegated)
+        self._memory.plan({self._storage[x]: place for x, place in (destinations or {}).items() if x.node is not None})
         for stretch in self._stretches:
             if len(stretch) > 1:
-                self._write_fork(stretch, allocations[self._time + 1])
+                self._write_fork(stretch)
             else:
-                self._write_steps(stretch[0], allocations)
+                self._write_steps(stretch[0])
         self._time += 1
-        self._allocate(allocations[self._time])
+        self._memory.allocate(self._time)
         self.w.flush()
         if self.returns:
             self.returns(self)
 
     def results(self) -> list[Held]:
         """They last until `let_go`."""
-        return [Held(value.type, self._place(self._result_storage(value))) for value in self.graph.outputs]
+        return [Held(value.type, self._memory.place(self._result_storage(value))) for value in self.graph.outputs]
 
     def let_go(self) -> None:
         """Release what no later instruction needs."""
-        for slot in self._releases.pop(self._time, ()):
-            self.w.flush()
-            self.w.release(self.w.frame[slot])
+        self._memory.release(self._time)
 
     def is_last_use(self, held: Held) -> bool:
         """Whether this graph's own reference to the block of `held` ends with the current instruction."""
-        return held.place.owner in self._releases.get(self._time, ())
+        return self._memory.ends_at(self._time, held)
 
     def ends_function(self, node: Node) -> bool:
-        return self.returns is not None and node is tail(self.graph) and self._time == len(self._instructions) - 1
-
-    # Memory
+        return (
+            self.returns is not None and node is tail(self.graph) and self._time == len(self._memory.instructions) - 1
+        )
 
     def _result_storage(self, value: Value) -> Storage:
         if value.data is None:
@@ -129,98 +115,19 @@ class Body:
         constant = View.whole(value.tensor, Buffer(value.data.nbytes, np.asarray(value.data, order="C")))
         return self.w.shared.constants.setdefault(value, constant).buffer
 
-    def _find_lifetimes(self, inputs: Sequence[Storage]) -> dict[Storage, Lifetime]:
-        results = [self._storage[value] for value in self.graph.outputs if value.data is None]
-        lifetimes: dict[Storage, Lifetime] = {}
-        for time, keys in enumerate((inputs, *map(_touched, self._instructions), results), -1):
-            for key in keys:
-                lifetimes[key] = Lifetime(lifetimes[key].first if key in lifetimes else time, time)
-        return lifetimes
-
-    def _plan(self, delegated: Collection[Storage]) -> dict[int, list[list[Buffer]]]:
-        """The groups of buffers to allocate before each instruction.
-
-        There is an arena for the sizes known on entry, and one for each instruction that makes more of them known.
-        A buffer that another graph may keep is a block by itself.
-        """
-        bound_at = {symbol: time for time, each in enumerate(self._instructions) for symbol in _binds(each)}
-        passed_on = {key for each in self._instructions if isinstance(each, Delegated) for key in _keys(each.inputs)}
-        groups: dict[object, list[Buffer]] = defaultdict(list)
-        for key, lifetime in self._lifetimes.items():
-            if not isinstance(key, Buffer) or key.data is not None or key in self._places or key in delegated:
-                continue
-            if is_small(key.size) and not self.w.isolated:
-                self._places[key] = self.w.frame.room(key.size)
-            elif self.w.isolated or key in passed_on or lifetime.last == len(self._instructions):
-                groups[key].append(key)
-            else:
-                groups[max((bound_at.get(symbol, -1) for symbol in symbols_of([key.size])), default=-1)].append(key)
-        allocations = defaultdict(list)
-        for group in groups.values():
-            allocations[min(self._lifetimes[buffer].first for buffer in group)].append(group)
-        return allocations
-
-    def _allocate(self, groups: list[list[Buffer]]) -> None:
-        w, frame = self.w, self.w.frame
-        for group in groups:
-            w.flush()
-            if len(group) == 1:
-                slot = frame.keep(w.allocate_one(group[0].size))
-                self._places[group[0]] = Place(slot, 0, slot)
-            else:
-                slot = self._allocate_arena(group)
-            self._releases[max(self._lifetimes[buffer].last for buffer in group)].append(slot)
-
-    def _allocate_arena(self, buffers: list[Buffer]) -> int:
-        w, frame = self.w, self.w.frame
-        regions = plan_arena({buffer: self._lifetimes[buffer] for buffer in buffers}, self._private)
-        arena, fixed, varying = frame.reserve(), 0, []
-        for region in regions:
-            known = [min(size, LARGEST) for size in region.sizes if not isinstance(size, Expr)]
-            if len(known) < len(region.sizes):
-                varying.append(region)
-                continue
-            self._places.update(dict.fromkeys(region.buffers, Place(arena, fixed)))
-            fixed += -(-max(known) // ALIGNMENT) * ALIGNMENT
-        offsets = [w.f.index(fixed)]
-        for region in varying:
-            largest = w.f.minimum(reduce(w.f.maximum, map(frame.dim, region.sizes), 0), LARGEST)
-            offsets.append(offsets[-1] + ((largest + (ALIGNMENT - 1)) & -ALIGNMENT))
-        frame[arena] = block = w.allocate(offsets[-1], [region.sizes for region in regions])
-        for region, offset in zip(varying, offsets):
-            self._places.update(dict.fromkeys(region.buffers, Place(frame.keep(block + offset))))
-        return arena
-
-    def _own(self, storage: Storage) -> None:
-        owner = self._places[storage].owner
-        if owner is not None and owner != ZERO:
-            self._releases[self._lifetimes[storage].last].append(owner)
-
-    def _place(self, storage: Storage) -> Place:
-        if isinstance(storage, Buffer) and storage.data is not None:
-            return Place(WEIGHTS, self.w.weights.offset_of(storage), ZERO)
-        return self._places[storage]
-
-    def _held(self, item: View | Value) -> Held:
-        if isinstance(item, Value):
-            return Held(item.type, self._places[item])
-        return Held(item.type, self._place(item.buffer), item.offset * item.dtype.itemsize)
-
-    # Instructions
-
-    def _write_steps(self, steps: branches.Branch, allocations: Mapping[int, list[list[Buffer]]]) -> None:
+    def _write_steps(self, steps: branches.Branch) -> None:
         for step in steps:
             self._add_step(step)
             for position, instruction in enumerate(step.instructions):
                 self._time += 1
-                self._allocate(allocations[self._time])
+                self._memory.allocate(self._time)
                 self._write(instruction, step, is_first=position == 0)
                 self.let_go()
 
-    def _write_fork(self, stretch: branches.Stretch, allocations: list[list[Buffer]]) -> None:
+    def _write_fork(self, stretch: branches.Stretch) -> None:
         w, spans = self.w, []
         w.flush()
-        self._allocate(allocations)
+        self._memory.allocate(self._time + 1)
         for branch in stretch:
             start = w.next_row
             for step in branch:
@@ -253,22 +160,21 @@ class Body:
         if is_first:
             w.charge(self.step, calls=1)
         if isinstance(instruction, ReadDims):
-            source = w.f.as_pointer(values.address(w, self._held(instruction.source)), instruction.source.dtype)
+            source = w.f.as_pointer(values.address(w, self._memory.held(instruction.source)), instruction.source.dtype)
             for position, symbol in enumerate(instruction.targets):
                 frame[frame.slot_of(symbol)] = w.f.clamp(values.as_int64(source.load(position)), -LARGEST, LARGEST)
         elif isinstance(instruction, WriteDims):
             view = instruction.destination
-            destination = w.f.as_pointer(values.address(w, self._held(view)), view.dtype)
+            destination = w.f.as_pointer(values.address(w, self._memory.held(view)), view.dtype)
             for position, dim in enumerate(instruction.values):
                 destination.store(frame.dim(dim).to(view.dtype), position)
         else:
             node = instruction.node
             handler = HANDLERS.get(type(node.op)) or HANDLERS[Op]
-            places = handler(self, node.op, node, [self._held(item) for item in instruction.inputs])
-            for key, place in zip(_keys(instruction.outputs), places, strict=True):
-                self._places[key] = place
-                self._own(key)
-        if bound := _binds(instruction):
+            places = handler(self, node.op, node, [self._memory.held(item) for item in instruction.inputs])
+            for key, place in zip(storages_of(instruction.outputs), places, strict=True):
+                self._memory.adopt(key, place)
+        if bound := bound_by(instruction):
             self._unbound.difference_update(bound)
             self.test_checks()
 
@@ -289,7 +195,10 @@ class Body:
             frame.operand(launch.cycles),
             frame.operand(costs[0]),
             frame.operand(costs[1]),
-            [values.operand(w, self._held(x)) if isinstance(x, View) else frame.operand(x) for x in launch.arguments],
+            [
+                values.operand(w, self._memory.held(x)) if isinstance(x, View) else frame.operand(x)
+                for x in launch.arguments
+            ],
         )
 
     def _is_tiny(self, launch: Launch) -> bool:
@@ -299,22 +208,3 @@ class Body:
         return (
             is_short and launch.scratch_bytes == 0 and all(is_small(view.size * view.dtype.itemsize) for view in views)
         )
-
-
-def _keys(items: Sequence[View | Value | Dim]) -> Iterator[Storage]:
-    return (item.buffer if isinstance(item, View) else item for item in items if isinstance(item, View | Value))
-
-
-def _touched(instruction: Instruction) -> Iterator[Storage]:
-    match instruction:
-        case Launch(arguments=items):
-            return _keys(items)
-        case ReadDims(source=view) | WriteDims(destination=view):
-            return _keys([view])
-    return _keys(instruction.inputs + instruction.outputs)
-
-
-def _binds(instruction: Instruction) -> Sequence[Expr]:
-    if isinstance(instruction, ReadDims):
-        return instruction.targets
-    return instruction.node.op.binds if isinstance(instruction, Delegated) else ()

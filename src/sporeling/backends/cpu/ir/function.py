@@ -1,19 +1,20 @@
-"""Functions and modules. A Python `for` unrolls while generating; `with f.loop(...)` is a loop in the machine code."""
+"""Functions. A Python `for` unrolls while generating; `with f.loop(...)` is a loop in the machine code."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from sporeling.backends.cpu.ir.memory import Count, Pointer
 from sporeling.backends.cpu.ir.values import Index, Operand, Val, literal, mangled, type_name
-from sporeling.backends.cpu.target import Target
+from sporeling.backends.cpu.ir.variable import T, Variable
 from sporeling.graph.types import BOOL, FLOAT32, INT32, INT64, DType
 
-T = TypeVar("T", Val, Pointer)
+if TYPE_CHECKING:
+    from sporeling.backends.cpu.ir.module import Module
 
 
 @dataclass(frozen=True)
@@ -21,51 +22,6 @@ class Definition:
     text: str
     callees: dict[str, str]  # the declaration of each function that it calls
     data: bytes = b""  # of a table of plain numbers
-
-
-class Module:
-    """Functions are named by their text, so equal ones are compiled once."""
-
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.has_system = True  # without one, the code starts no thread and asks for no memory
-        self.definitions: dict[str, Definition] = {}
-        self.routines: set[str] = set()  # the functions that are the same in every program
-        self.on_definition: Callable[[str], None] | None = None  # is told the name of each finished function
-        self._shared: dict[Hashable, str] = {}
-
-    def shared(self, label: str, write: Callable[..., None], *settings: Hashable) -> str:
-        """The name of the function that `write(function, *settings)` fills, written once for each setting."""
-        key = (write, settings)
-        if key not in self._shared:
-            function = Function(self)
-            write(function, *settings)
-            self._shared[key] = function.finish(label)
-        return self._shared[key]
-
-
-class Variable(Generic[T]):
-    """A mutable local; LLVM keeps it in a register."""
-
-    def __init__(self, function: Function, initial: T) -> None:
-        self._function = function
-        self._sample: T = initial
-        self._type = initial.type if isinstance(initial, Val) else "ptr"
-        self._slot = function.assign(f"alloca {self._type}", at_entry=True)
-        self.value = initial
-
-    @property
-    def value(self) -> T:
-        ref = self._function.assign(f"load {self._type}, ptr {self._slot}")
-        if isinstance(self._sample, Val):
-            return Val(self._function, ref, self._sample.dtype, self._sample.lanes)
-        return Pointer(self._function, ref, self._sample.dtype)
-
-    @value.setter
-    def value(self, new: T) -> None:
-        self._function.emit(
-            f"store {self._sample.like(new) if isinstance(self._sample, Val) else new}, ptr {self._slot}"
-        )
 
 
 class Function:

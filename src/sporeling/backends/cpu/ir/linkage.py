@@ -7,8 +7,9 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from sporeling.backends.cpu.ir.function import Definition, Function, Module
+from sporeling.backends.cpu.ir.function import Definition, Function
 from sporeling.backends.cpu.ir.memory import Pointer
+from sporeling.backends.cpu.ir.module import Module
 from sporeling.backends.cpu.ir.system import BYTE
 from sporeling.backends.cpu.ir.values import Val
 from sporeling.graph.types import INT32, INT64

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sporeling.backends.cpu.ir.function import Definition, Function, Module
+from sporeling.backends.cpu.ir.function import Definition, Function
 from sporeling.backends.cpu.ir.memory import Pointer
+from sporeling.backends.cpu.ir.module import Module
 from sporeling.backends.cpu.ir.values import Index, Val
 from sporeling.graph.types import BOOL, INT32, INT64, DType
 

@@ -15,7 +15,6 @@ from sporeling.backends.cpu.numerics.vector_math import VectorMath
 from sporeling.backends.cpu.registry import generator
 from sporeling.backends.lowering.axes import is_within
 from sporeling.backends.lowering.result import Result
-from sporeling.backends.lowering.views import View
 from sporeling.graph import Dim, DType, Node
 from sporeling.graph.dims import estimate, product
 from sporeling.graph.types import FLOAT64, INT32, INT64
@@ -27,10 +26,7 @@ _ENOUGH_LINES = 16  # to occupy the threads without cutting any
 
 @generator(Reduce, epilogue=True)
 def reduce(lowering: Lowering, op: Reduce, node: Node, result: Result) -> None:
-    write_reduction(lowering, op, lowering.view(node.inputs[0]), result)
-
-
-def write_reduction(lowering: Lowering, op: Reduce, x: View, result: Result) -> None:
+    x = lowering.view(node.inputs[0])
     layout, working = Layout.of(x, op.axes, result), _working_dtype(op.function, x.dtype)
     count = product(layout.line_shape)
     piece = _PIECE_ACROSS if layout.across else _PIECE_ALONG

@@ -1,27 +1,18 @@
-"""The arguments that commands share, and the start that those which run a model have in common."""
+"""The arguments that commands share, and what their texts mean."""
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
-import time
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from sporeling.cli.feeds import gather_feeds
 from sporeling.cli.images import Scaling
-from sporeling.cli.sizes import Sizes
-from sporeling.cli.terminal import note, showing_progress, some
-from sporeling.errors import InputError, RunError
-from sporeling.session import Session
+from sporeling.errors import InputError
 from sporeling.session.precision import checked_precision, names_a_file
-from sporeling.session.source import ModelSource
-from sporeling.session.variant import as_declared
-
-if TYPE_CHECKING:
-    from sporeling.graph import Graph
 
 ModelFile = Annotated[str, typer.Argument(help="An ONNX, TFLite, MindIR or .ms file, or hf://OWNER/REPOSITORY/FILE.")]
 InputFiles = Annotated[
@@ -48,52 +39,9 @@ Precisions = Annotated[
 Mean = Annotated[str, typer.Option(help="Subtracted from an image's pixels, which go from 0 to 1.")]
 Std = Annotated[str, typer.Option(help="Divides them after that. Both take one number or R,G,B.")]
 Timeout = Annotated[float | None, typer.Option(help="Stop a run that takes more seconds than this.")]
+Seconds = Annotated[float, typer.Option(min=0, max=86400, help="How long to measure.")]
+Runs = Annotated[int | None, typer.Option("--runs", "-n", min=1, help="Measure this many runs instead.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
-class Started(NamedTuple):
-    session: Session
-    feeds: dict[str, Any]
-    outputs: dict[str, Any]
-    load_seconds: float
-    first_run_seconds: float
-
-
-def start(
-    model: str,
-    inputs: list[str] | None,
-    shapes: list[str] | None,
-    threads: int | None,
-    devices: list[str] | None,
-    timeout: float | None = None,
-    scaling: Scaling | None = None,
-    pins: list[str] | None = None,
-    precision: list[str] | None = None,
-    cores: str | None = None,
-) -> Started:
-    """Load the model and its inputs, and run it once."""
-    options = {"precision": precision_option(precision), "cores": _cores(cores), **device_options(devices, pins)}
-    began = time.perf_counter()
-    with showing_progress():
-        session = Session(model, threads=threads, **options)
-    load_seconds = time.perf_counter() - began
-    sizes = Sizes(session.inputs, shapes or [])
-    while True:
-        feeds, invented = gather_feeds(session.inputs, inputs or [], sizes, scaling or Scaling())
-        began = time.perf_counter()
-        try:
-            with showing_progress():
-                outputs = session.run(feeds, timeout=timeout)
-        except (InputError, RunError) as error:
-            if invented and sizes.may_improve and sizes.reconcile(_optimised(model), session.inputs):
-                continue
-            if invented:
-                error.args = (f"{error} (the inputs were random: give files, or sizes with --shape)",)
-            raise
-        first_run_seconds = time.perf_counter() - began
-        if invented:
-            note(f"random inputs: {some(invented)}")
-        return Started(session, feeds, outputs, load_seconds, first_run_seconds)
 
 
 def device_options(devices: list[str] | None, pins: list[str] | None) -> dict[str, Any]:
@@ -121,6 +69,21 @@ def image_scaling(mean: str, std: str) -> Scaling:
     return scaling
 
 
+def share(option: str, text: str) -> float:
+    try:
+        number = float(text.strip().removesuffix("%")) / (100 if text.strip().endswith("%") else 1)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise InputError(f"{option} takes a number that is not negative, such as 0.01 or 1%, got {text!r}")
+    return number
+
+
+def refuse_the_model(output: Path | None, model: str) -> None:
+    if output is not None and output.exists() and Path(model).exists() and output.samefile(model):
+        raise InputError(f"{output}: this is the model itself")
+
+
 def _numbers(option: str, text: str) -> tuple[float, ...]:
     try:
         return tuple(map(float, text.split(",")))
@@ -128,7 +91,7 @@ def _numbers(option: str, text: str) -> tuple[float, ...]:
         raise InputError(f"{option} takes numbers with commas between them, got {text!r}") from None
 
 
-def _cores(text: str | None) -> list[int] | str | None:
+def cores_option(text: str | None) -> list[int] | str | None:
     if text is None or text in ("big", "middle"):
         return text
     found = [re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", part) for part in text.split(",")]
@@ -145,9 +108,3 @@ def _device(text: str) -> tuple[str, dict[str, str]]:
         raise InputError(f"--device {text!r}: {error}") from None
     options = dict(word.split("=", 1) for word in words if "=" in word)
     return " ".join(word for word in words if "=" not in word), options
-
-
-def _optimised(model: str) -> Graph:
-    from sporeling.session import build
-
-    return build.optimised(as_declared(partial(build.read, ModelSource(model))))
