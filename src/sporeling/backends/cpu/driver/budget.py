@@ -33,7 +33,7 @@ class Budget:
         if regions is None:
             self.is_complete = False
             return False
-        size = sum(round_up(reduce(maximum, sizes, 0), ALIGNMENT) for sizes in regions)
+        size = sum(round_up(_largest(sizes, 0), ALIGNMENT) for sizes in regions)
         unknown = symbols_of([size]) - self._known
         if unknown or may_recur:
             self.is_complete = False
@@ -68,4 +68,8 @@ class Budget:
     @property
     def scratch(self) -> Dim:
         """The bytes of each thread's block."""
-        return reduce(maximum, self._scratch, ALIGNMENT)
+        return _largest(self._scratch, ALIGNMENT)
+
+
+def _largest(sizes: Iterable[Dim], least: Dim) -> Dim:
+    return reduce(maximum, sizes, least)

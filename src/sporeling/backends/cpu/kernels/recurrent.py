@@ -241,7 +241,7 @@ class _Layer:
             if panels == 1:
                 for column in range(0, width, 16):
                     lines[0].prefetch(_PREFETCH + column)
-            factors = (lines[panel].load(column, lanes) for panel, column in columns)
+            factors: Iterator[Val] = (lines[panel].load(column, lanes) for panel, column in columns)
             # The shorter side stays in registers while the other one passes by.
             if len(rows) < len(columns):
                 kept, passing, totals = list(scalars), factors, sums
