@@ -210,3 +210,15 @@ def test_compiles_for_other_machines():
         return inverted_residual(b, conv(b, conv(b, x, 40, HALVING, HALVING), 44, SAME3, SAME3))
 
     check_compiles(Variant(symbolic=True).graph(build, sample(2, 9, 11, 21), fixed=(21,)))
+
+
+@pytest.mark.parametrize(("later_layers", "is_long"), [(0, False), (6, True)])
+def test_a_signal_that_is_shortened_many_times_counts_as_long(later_layers, is_long):
+    b = GraphBuilder()
+    x = conv(b, b.input(TensorType(np.dtype("f4"), (1, symbol("samples"), 1))), 512, Window(40, 20))
+    x = conv(b, x, 512, Window(3, 2))
+    for _ in range(later_layers):
+        x = conv(b, x, 4, Window(2, 2))
+    graph = b.finish([x])
+    layer = [layer for layer in map(Layer.of, graph.nodes) if layer][1]
+    assert (choose_winograd(DEFAULT, layer, graph) is not None) == is_long

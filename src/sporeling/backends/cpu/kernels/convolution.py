@@ -48,7 +48,7 @@ def tuned(lowering: Lowering, op: Conv | Pool | IntegerConv, node: Node, result:
     if layer.is_pointwise and layer.groups == 1:
         x, weights = lowering.dense_rows(node.inputs[0]), weights_of(lowering.target, layer, None)
         return write_product(lowering, x, weights, result, is_batch=layer.shape[1:3] == (1, 1))
-    if algorithm := choose_winograd(lowering.target, layer):
+    if algorithm := choose_winograd(lowering.target, layer, lowering.graph):
         return write_winograd(lowering, layer, algorithm, as_images(result))
     _direct(lowering, layer, as_images(result))
 

@@ -12,18 +12,20 @@ from sporeling.backends.cpu.products.tiles import tile_for
 from sporeling.backends.cpu.products.toom_cook import Transform
 from sporeling.backends.cpu.products.winograd_tiles import Algorithm
 from sporeling.backends.cpu.target import Target
-from sporeling.graph import Dim
-from sporeling.graph.dims import ceil_div, estimate, product
+from sporeling.graph import Dim, Graph
+from sporeling.graph.dims import ceil_div, estimate, product, symbols_of
+from sporeling.ops.windows import Conv
 
 _MOST_POINTS_IN_A_LINE, _MOST_POINTS_EACH_WAY = 8, 6  # more would lose over a decimal digit
 _MEMORY_BYTES_PER_CYCLE = 5
 _TRANSFORM_CYCLES = 3.5  # for a vector at one point
 _CALL_STEPS = 6
 _LEAST_GAIN = 1.1
+_SHORTEST_SIGNAL, _TELLING_FACTOR = 8, 8
 _LARGEST_WEIGHT = 1e18
 
 
-def choose_winograd(target: Target, layer: Layer) -> Algorithm | None:
+def choose_winograd(target: Target, layer: Layer, graph: Graph | None = None) -> Algorithm | None:
     """The cheapest algorithm, counting arithmetic and the traffic of its larger weights, if it beats the direct one."""
     weights, (down, across) = layer.node.inputs[1].data, layer.windows
     if weights is None or layer.is_integer or layer.groups > 1 or layer.taps == 1:
@@ -32,6 +34,8 @@ def choose_winograd(target: Target, layer: Layer) -> Algorithm | None:
         return None
     images = estimate(layer.shape[0], 1)
     sides = [typical_side(side) for side in layer.shape[1:3]]
+    if graph and layer.shape[1] == 1 and not isinstance(layer.shape[2], int):
+        sides[1] = max(sides[1], _implied_length(layer.shape[2], graph))
     row_cycles = tile_for(target, layer.outputs).row_cycles(layer.outputs)
     vectors = -(-layer.inputs // target.lanes) - (-layer.outputs // target.lanes)
 
@@ -52,6 +56,19 @@ def choose_winograd(target: Target, layer: Layer) -> Algorithm | None:
     if best is None or cost(best) * _LEAST_GAIN > direct:
         return None
     return best if max(weights.max(), -weights.min()) < _LARGEST_WEIGHT else None
+
+
+def _implied_length(length: Dim, graph: Graph) -> int:
+    """A signal that later layers shorten many times over must be long here, for anything to be left of it."""
+    symbols = symbols_of([length])
+    lengths = (node.output.shape[1] for node in graph.nodes if isinstance(node.op, Conv) and node.output.rank == 3)
+    shortest = min((each for each in lengths if symbols_of([each]) == symbols), key=_if_long, default=0)
+    factor = _if_long(length) // max(_if_long(shortest), 1) if shortest != 0 else 0
+    return _SHORTEST_SIGNAL * factor if factor >= _TELLING_FACTOR else 0
+
+
+def _if_long(length: Dim) -> int:
+    return estimate(length, 1 << 20)
 
 
 def tile_counts(layer: Layer, algorithm: Algorithm, height: Dim, width: Dim) -> list[Dim]:
