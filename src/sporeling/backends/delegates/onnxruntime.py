@@ -91,7 +91,10 @@ class Runtime(Delegate):
             settings.add_session_config_entry(key, value)
         session = self._session(model, settings)
         names = [output.name for output in session.get_outputs()]
-        return partial(session.run, names)
+        if (native := getattr(session, "_sess", None)) is None:
+            return partial(session.run, names)
+        run = native.run  # the wrapper would check again what the session has checked
+        return lambda feeds: run(names, feeds, None)
 
     def _settings(self, threads: int) -> Any:
         settings = self._runtime.SessionOptions()
