@@ -7,6 +7,7 @@ import pickle
 import shutil
 import struct
 import tempfile
+from contextlib import ExitStack
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
@@ -72,9 +73,10 @@ def _donor(kind: str, place: int) -> dict[str, list[mutate.Slot]]:
 
 def trial(mutant: Seed, native: bool) -> list[str]:
     """How far it got. With `native`, a model that differs from its seed is compiled and run as well."""
-    with tempfile.TemporaryDirectory(prefix="sporeling-fuzz-") as folder:
+    with ExitStack() as stack:
         model: Any = mutant.content
         if mutant.folder:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="sporeling-fuzz-"))
             shutil.copytree(mutant.folder, folder, dirs_exist_ok=True)
             (model := Path(folder, "mutant")).write_bytes(mutant.content)
         outcome, graph = _attempt(model, mutant.feeds, "reference")

@@ -43,6 +43,11 @@ class Op:
         return types
 
     @property
+    def folds(self) -> bool:
+        """False where `reference` may take far longer than `flops` says, which a load must not wait for."""
+        return True
+
+    @property
     def kind(self) -> str:
         return type(self).__name__
 

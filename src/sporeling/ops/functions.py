@@ -14,7 +14,7 @@ from typing import TypeAlias, TypeVar
 from sporeling.errors import ModelError
 from sporeling.graph import TensorType, Value
 from sporeling.graph.types import FLOAT32, symbols_of_type
-from sporeling.limits import DEEPEST_CALLS, LimitError
+from sporeling.limits import DEEPEST_CALLS, LimitError, allowance
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.control import Call, Function
 from sporeling.ops.joins import Joined, bound_in, conformed, sizes_given, types_of
@@ -120,6 +120,7 @@ def call(
             raise _Widened(version, wider)
     else:
         versions = library.finished.get(key, [])
+        allowance().steps.spend(len(versions) / _MOST_VERSIONS)  # each is compared
         if len(versions) >= _MOST_VERSIONS:
             signature = _without_varying_constants(signature, versions)
         version = next((known for known in versions if known.signature.is_like(signature)), None)

@@ -76,7 +76,7 @@ def run_node(node: Node, arguments: Sequence[Any], symbols: Symbols) -> tuple[An
         try:
             results = apply_reference(op.resolve(symbols) if node.symbols else op, arguments)
         except (RunError, ModelError, InputError, MemoryError) as error:
-            raise RunError(f"node {node.name!r} ({op.kind}): {error}") from error
+            raise RunError(f"node {node.name!r} ({op.kind}): {str(error) or 'out of memory'}") from error
     bind_shapes(op.binds, node.outputs, results, symbols)
     return results
 

@@ -12,6 +12,7 @@ from sporeling.errors import ModelError
 from sporeling.graph import Array, Check, Dim, Op, Shape, TensorType
 from sporeling.graph.dims import complexity, equal, maximum, minimum
 from sporeling.graph.types import describe_shape
+from sporeling.limits import LARGEST_TENSOR, expect_possible
 from sporeling.ops.shapes import expect_rank, expect_same_dtype, numbers, sizes_not_negative
 
 _LONGEST_SHOWN = 5  # the complexity of a dimension in a message
@@ -88,7 +89,12 @@ class Expand(Op):
                 stretched = given + equal(given, 1) * (wanted - 1)
                 yield Check(stretched, "==", wanted, f"dimension {axis} of a broadcast input")
 
+    def within_limit(self, x: TensorType, node: str) -> Check:
+        """The result may be a view, so no allocation would fail before its size overflows."""
+        return Check(LARGEST_TENSOR, ">=", self.infer(x).size * x.dtype.itemsize, "the limit on a tensor's bytes", node)
+
     def reference(self, x: Array) -> Array:
+        expect_possible(numbers(self.shape), x.dtype)
         return np.broadcast_to(x, numbers(self.shape))
 
 

@@ -186,7 +186,7 @@ class Recorder:
 
     def _fold(self, op: Op, inputs: Sequence[Value], types: Sequence[Type]) -> tuple[Value, ...] | None:
         tensors = [type_ for type_ in types if isinstance(type_, TensorType)]
-        if not op.pure or isinstance(op, Nested) or not tensors or len(tensors) < len(types):
+        if not (op.pure and op.folds) or isinstance(op, Nested) or not tensors or len(tensors) < len(types):
             return None
         if self.defers_widening and inputs and _widens_weights(op, inputs[0]):
             return None

@@ -55,6 +55,7 @@ class Recurrent(Op):
     clip: float | None = None
     linear_before_reset: bool = False
     input_forget: bool = False
+    folds = False
 
     @property
     def kind(self) -> str:

@@ -27,6 +27,7 @@ class PoolPlaces(Op):
 
     windows: tuple[Window, ...]
     column_major: bool = False
+    folds = False
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(INT64, Pool("max", self.windows).infer(x).shape)
@@ -51,6 +52,7 @@ class _RegionOp(Op):
 
     size: tuple[int, int]
     scale: float
+    folds = False
 
     def infer(self, x: TensorType, boxes: TensorType, images: TensorType) -> TensorType:
         expect_float(x)

@@ -22,6 +22,8 @@ class SoftSuppression(Counted):
     `exp(-overlap^2 / (2 * sigma))`, if sigma is positive.
     """
 
+    folds = False
+
     def infer(self, boxes: TensorType, scores: TensorType, *scalars: TensorType) -> tuple[TensorType, TensorType]:
         expect_float(boxes)
         expect_same_dtype(boxes, scores, *scalars[1:])

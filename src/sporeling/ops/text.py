@@ -29,7 +29,7 @@ def compiled(pattern: str) -> re.Pattern[str]:
         raise UnsupportedError(f"the named character classes in the pattern {pattern!r} are not supported")
     try:
         return re.compile(pattern, re.ASCII)
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise ModelError(f"cannot read the pattern {pattern!r}: {error}") from error
 
 
@@ -109,6 +109,7 @@ class TextMatch(Op):
     """Whether the whole of each string matches."""
 
     pattern: re.Pattern[str]
+    folds = False
 
     def infer(self, x: TensorType) -> TensorType:
         expect_text(x)
@@ -124,6 +125,7 @@ class TextSplit(Counted):
 
     split: Callable[[str], list[str]]
     padding: str = ""
+    folds = False
 
     def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
         expect_text(x)

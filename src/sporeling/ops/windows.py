@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -14,6 +15,8 @@ from sporeling.graph.dims import ceil_div, maximum, product
 from sporeling.ops.numpy_math import widen
 from sporeling.ops.reduction import extreme
 from sporeling.ops.shapes import expect_float, expect_rank, expect_same_dtype, numbers
+
+_FEW_TAPS = 1024
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,11 @@ def taps(x: Array, windows: tuple[Window, ...], fill: Any) -> Iterator[tuple[Any
     return ((tap, padded[where]) for tap, where in _tap_slices(windows, counts))
 
 
+def has_few_taps(windows: tuple[Window, ...]) -> bool:
+    """NumPy takes them one at a time."""
+    return math.prod(window.size for window in windows) <= _FEW_TAPS
+
+
 def _grouped_product(x: Array, weights: Array, groups: int) -> Array:
     """x `[..., groups * I]` times weights `[groups * O, I]`, group by group."""
     inputs, outputs = weights.shape[1], weights.shape[0] // groups
@@ -101,6 +109,10 @@ class Conv(Op):
 
     windows: tuple[Window, ...]
     groups: int = 1
+
+    @property
+    def folds(self) -> bool:
+        return has_few_taps(self.windows)
 
     def output_lengths(self, x: TensorType) -> Shape:
         return _positions(x, self.windows)
@@ -172,6 +184,10 @@ class Pool(Op):
     @property
     def kind(self) -> str:
         return self.function.title() + "Pool"
+
+    @property
+    def folds(self) -> bool:
+        return has_few_taps(self.windows)
 
     def infer(self, x: TensorType) -> TensorType:
         if self.function == "mean":

@@ -22,6 +22,7 @@ from sporeling.backends.precisions import precision_of
 from sporeling.graph import Graph, Node, Op, Value
 from sporeling.graph.dims import LARGEST, symbols_of
 from sporeling.ops.control import tail
+from sporeling.ops.movement import Expand
 from sporeling.runtime import native_layout as layout
 from sporeling.runtime.program import Step
 
@@ -62,7 +63,8 @@ class Body:
         self._storage = dict(zip((*graph.inputs, *computed), (*lowered.inputs, *lowered.outputs)))
         results = [self._storage[value] for value in graph.outputs if value.data is None]
         self._memory = Storages(w, self._stretches, dict(zip(lowered.inputs, inputs)), results)
-        self._checks = list(graph.checks)
+        views = (n.op.within_limit(n.inputs[0].tensor, n.name) for n in graph.nodes if isinstance(n.op, Expand))
+        self._checks = [*graph.checks, *dict.fromkeys(check for check in views if check.symbols)]
         self._unbound = {symbol for node in graph.nodes for symbol in node.op.binds}
         self._time = -1
         self.step = NO_STEP
