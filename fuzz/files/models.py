@@ -29,6 +29,7 @@ _BYTEWISE = 0.2  # the share of the mutants
 _MOST_WORK = 2e7  # elements or operations; a changed pad may make a sound model that needs minutes
 _NEVER_FITS = 2**33  # elements; such a run must fail at once
 _PATIENCE = 0.3  # seconds, for a loop that no longer ends
+_RUN_REFUSED, _TOO_LARGE = "run refused", "too large to run"
 _WRITERS_REFUSAL = (TypeError, ValueError, OverflowError, KeyError, AttributeError, StopIteration, struct.error)
 
 
@@ -72,7 +73,7 @@ def _donor(kind: str, place: int) -> dict[str, list[mutate.Slot]]:
 
 
 def trial(mutant: Seed, native: bool) -> list[str]:
-    """How far it got. With `native`, a model that differs from its seed is compiled and run as well."""
+    """How far it got. If its graph is new, and vast, failing or picked as `native`, it is compiled and run as well."""
     with ExitStack() as stack:
         model: Any = mutant.content
         if mutant.folder:
@@ -80,7 +81,7 @@ def trial(mutant: Seed, native: bool) -> list[str]:
             shutil.copytree(mutant.folder, folder, dirs_exist_ok=True)
             (model := Path(folder, "mutant")).write_bytes(mutant.content)
         outcome, graph = _attempt(model, mutant.feeds, "reference")
-        if not native or not graph or _outline(graph) in _known(mutant.name):
+        if not graph or not (native or outcome in (_RUN_REFUSED, _TOO_LARGE)) or _outline(graph) in _known(mutant.name):
             return [outcome]
         _known(mutant.name).add(_outline(graph))
         return [outcome, f"native: {_attempt(model, mutant.feeds, 'cpu')[0]}"]
@@ -101,18 +102,25 @@ def _attempt(model: Any, given: list[Any], device: str) -> tuple[str, Graph | No
     stage = "refused"
     try:
         with sporeling.Session(model, threads=1, devices=[device]) as session:
-            stage, _ = "run refused", repr(session)
+            stage, _ = _RUN_REFUSED, repr(session)
             feeds = [_feed(port, x) for port, x in zip(session.inputs, [*given, *[None] * len(session.inputs)])]
             if any(x is NotImplemented for x in feeds) or any(map(_is_laborious, graphs)):
-                stage = "too large to run"
+                stage = _TOO_LARGE
             else:
                 session.run(feeds, timeout=_PATIENCE)
                 stage = "ran"
-    except sporeling.Error:
-        pass
+    except sporeling.Error as error:
+        if stage == "refused" and (cause := _want_of_memory(error)):
+            raise cause from None  # no limit stood in its way: without the cap, it might have got the memory
     finally:
         observer.reset(token)
     return stage, graphs[0] if graphs else None
+
+
+def _want_of_memory(error: BaseException | None) -> MemoryError | None:
+    while error is not None and not isinstance(error, MemoryError):
+        error = error.__context__
+    return error
 
 
 def _feed(port: Port, given: Any) -> Any:

@@ -42,8 +42,9 @@ def read(source: Source, options: ReadOptions) -> Model:
 
     weights = StoredWeights(options.weights)
     for subgraph in subgraphs:
+        given = set(subgraph.inputs)
         for tensor in subgraph.tensors:
-            if not tensor.is_variable and tensor not in subgraph.inputs:
+            if not tensor.is_variable and tensor not in given:
                 tensor.declare_in(weights)
     if options.only_weights:
         return Model.of_weights("tflite", weights)
