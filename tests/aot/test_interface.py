@@ -129,7 +129,7 @@ def test_shapes_that_only_numpy_takes_are_an_error_that_was_announced(tmp_path):
     with pytest.warns(UserWarning, match="a plan for all others needs NumPy"):
         library = Library(model(text), tmp_path / "free")
     assert_close(library(floats(2, 3)), [np.maximum(floats(2, 3), 0)])
-    with pytest.raises(Failed, match="must be compiled with these shapes fixed"):
+    with pytest.raises(Failed, match="must be compiled with their shapes fixed"):
         library(floats(1, 3))
     fixed = Library(model(text), tmp_path / "fixed", shapes={"x": (1, 3)})
     assert_close(fixed(floats(1, 3)), [np.maximum(floats(1, 3)[0], 0)])

@@ -16,7 +16,7 @@ _NUMBERS, _NAME = "\1\2\3", "\4"  # what stands for them in a template
 _STATUSES = {"InputError": interface.BAD_INPUT, "RunError": interface.RUN_FAILED, "AssumptionFailed": ASSUMPTION_FAILED}
 _OPENINGS = {
     "InputError": "the model cannot take inputs of these shapes: ",
-    "AssumptionFailed": "the model must be compiled with these shapes fixed, or run in Python: ",
+    "AssumptionFailed": "if a session takes these inputs, the model must be compiled with their shapes fixed: ",
 }
 
 

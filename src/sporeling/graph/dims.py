@@ -16,7 +16,8 @@ from sporeling.limits import LimitError
 
 LARGEST = 2**48  # no size, and no number that a size is computed from, is larger
 _MOST_CROSS_TERMS = 16  # longer sums are not multiplied out: products of products would grow exponentially
-_MOST_TERMS, _HIGHEST_DEGREE, _DEEPEST, _MOST_BITS = 4096, 256, 128, 4096
+_MOST_TERMS, _HIGHEST_DEGREE, _MOST_BITS = 4096, 256, 4096
+_SHALLOW = 32  # atoms inside one another, which recursion can follow
 _LONGEST_SHOWN = 200  # atoms; those that share their operands would be written out exponentially often
 _BEYOND = 2**64  # a run fails before an atom gets there
 
@@ -39,9 +40,7 @@ class Atom:
         self.symbols: frozenset[Expr] = symbols_of(operands)
         inner = [atom for operand in operands if isinstance(operand, Expr) for atom in _atoms_of(operand)]
         self.depth: int = 1 + max((atom.depth for atom in inner), default=0)
-        self.length: int = 1 + sum(atom.length for atom in inner)
-        if self.depth > _DEEPEST:
-            raise _too_complex(f"is nested more than {_DEEPEST} deep")
+        self.length: int = min(1 + sum(atom.length for atom in inner), _LONGEST_SHOWN + 1)
 
     def __lt__(self, other: Atom) -> bool:
         return self.serial < other.serial
@@ -219,6 +218,15 @@ def select(condition: Dim, a: Dim, b: Dim) -> Dim:
     return b + condition * (a - b)
 
 
+def broadcast(a: Dim, b: Dim) -> Dim:
+    """`b` where `a` is 1, else `a`. As one atom, so that it cancels in quotients as a symbol does."""
+    size = select(equal(a, 1), b, a)
+    if not isinstance(size, Expr) or size in (a, b):
+        return size
+    lows, highs = zip(bounds(a), bounds(b))
+    return _apply("//", size, 1, min(lows), max(highs))
+
+
 def bounds(dim: Dim) -> tuple[int, int]:
     """The least and the greatest value that `dim` may take."""
     total_low = total_high = 0
@@ -265,6 +273,10 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     return quotient
 
 
+def depth(dim: Dim) -> int:
+    return max(atom.depth for atom in _atoms_of(dim)) if isinstance(dim, Expr) else 0
+
+
 def complexity(dim: Dim) -> int:
     """A rough size of the expression, for choosing among equal ones; 0 for a number."""
     return sum(3 if atom.operands else 1 for atom in _atoms_of(dim)) + len(dim.terms) if isinstance(dim, Expr) else 0
@@ -288,7 +300,11 @@ def substitute(dim: Dim, values: Mapping[Expr, Dim] | Mapping[Expr, int]) -> Dim
     def of_dim(dim: Dim) -> Dim:
         return sum(product(map(of_atom, monomial)) * coefficient for monomial, coefficient in _terms(dim))
 
-    return of_dim(dim) if isinstance(dim, Expr) else dim
+    if not isinstance(dim, Expr):
+        return dim
+    for atom in _deep_atoms(dim):
+        of_atom(atom)
+    return of_dim(dim)
 
 
 def evaluate(dim: Dim, values: Mapping[Expr, int]) -> int:
@@ -319,6 +335,17 @@ def _of(atom: Atom) -> Expr:
 
 def _atoms_of(expr: Expr) -> Iterable[Atom]:
     return (atom for monomial, _ in expr.terms for atom in monomial)
+
+
+def _deep_atoms(expr: Expr) -> list[Atom]:
+    """Each comes after those inside it."""
+    found, pending = set(), [expr]
+    while pending:
+        for atom in _atoms_of(pending.pop()):
+            if atom.depth > _SHALLOW and atom not in found:
+                found.add(atom)
+                pending += [operand for operand in atom.operands if isinstance(operand, Expr)]
+    return sorted(found)
 
 
 def _terms(dim: Dim) -> tuple[tuple[_Monomial, int], ...]:

@@ -97,7 +97,7 @@ class GraphBuilder(Recorder):
         of_a, of_b = (sources.get(dim, frozenset([dim])) for dim in (a, b))
         if of_b <= of_a or of_a <= of_b:
             return a if of_b <= of_a else b
-        size = dims.select(dims.equal(a, 1), b, a)
+        size = dims.broadcast(a, b)
         if isinstance(size, Expr) and size not in (a, b):
             sources[size] = of_a | of_b
         return size

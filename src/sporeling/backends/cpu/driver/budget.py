@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
 
 from sporeling.backends.cpu.driver.heap import ALIGNMENT, HEADER_BYTES
 from sporeling.graph import Dim, Expr
@@ -33,7 +32,7 @@ class Budget:
         if regions is None:
             self.is_complete = False
             return False
-        size = sum(round_up(_largest(sizes, 0), ALIGNMENT) for sizes in regions)
+        size = sum(round_up(_largest([0, *sizes]), ALIGNMENT) for sizes in regions)
         unknown = symbols_of([size]) - self._known
         if unknown or may_recur:
             self.is_complete = False
@@ -68,8 +67,10 @@ class Budget:
     @property
     def scratch(self) -> Dim:
         """The bytes of each thread's block."""
-        return _largest(self._scratch, ALIGNMENT)
+        return _largest([ALIGNMENT, *self._scratch])
 
 
-def _largest(sizes: Iterable[Dim], least: Dim) -> Dim:
-    return reduce(maximum, sizes, least)
+def _largest(sizes: Sequence[Dim]) -> Dim:
+    """By halves, since expressions may not nest deeply."""
+    half = len(sizes) // 2
+    return maximum(_largest(sizes[:half]), _largest(sizes[half:])) if half else sizes[0]
