@@ -23,8 +23,8 @@ from sporeling.backends.cpu.target import Target, target_for
 from sporeling.formats import ReadOptions, Source, read_model
 from sporeling.graph import Graph
 from sporeling.passes import optimize
-from sporeling.passes.precision import Choice, Wishes
-from sporeling.session.wishes import has_integer_dots
+from sporeling.passes.precision import Choice
+from sporeling.session.wishes import wishes_for
 
 _MODELS = ("cortex-a76", "neoverse-n1")
 _PEAK = Loop("peak", tuple(f"fmla v{n}.4s, v30.4s, v31.s[0]" for n in range(24)))
@@ -33,7 +33,7 @@ _TURNS = 200
 
 def graph_of(path: Path, target: Target, precision: str) -> Graph:
     model = read_model(Source(path.read_bytes(), path), ReadOptions())
-    return optimize(model.graph, Wishes(lambda _: Choice(precision), has_integer_dots(target), {}))
+    return optimize(model.graph, wishes_for(target, lambda _: Choice(precision), {}))
 
 
 def fma_shares(program: str, model: str, loops: Sequence[Loop]) -> list[float]:
@@ -50,9 +50,11 @@ def fma_shares(program: str, model: str, loops: Sequence[Loop]) -> list[float]:
 
 
 def work_of(loop: Loop) -> str:
+    if not loop.sums_products:
+        return "epilogues and transforms"
     if any(re.search(r"\.[48]h|[su]cvtf|dot|mmla|\.s(8|16) ", line) for line in loop.instructions):
         return "narrower numbers"
-    return "float32, bound by loads" if loop.is_dot_product else "float32"
+    return "float32, bound by loads" if loop.is_bound_by_loads else "float32"
 
 
 def main() -> None:
@@ -74,7 +76,7 @@ def main() -> None:
     for folder in chosen_folders(parser, arguments):
         module, names = product_functions(graph_of(Case.load(folder).model, target, arguments.precision), target)
         for loop in loops_of(module, [name for name in names if name not in seen]):
-            if loop.sums_products:
+            if loop.multiplies:
                 kinds[loop.kind, work_of(loop)][loop.instructions] = loop
         seen.update(names)
 

@@ -44,10 +44,11 @@ class Loop:
         return bool(self.multiplies) and not any(stores)
 
     @property
-    def is_dot_product(self) -> bool:
-        """Whether it loads a vector for each multiply-add and multiplies by no lane, so that loads set its pace."""
-        loads = sum(line.count("q") for line in self.instructions if re.match(r"ld(u?r|p) q", line))
-        return loads > len(self.multiplies) and not any("[" in line for line in self.multiplies)
+    def is_bound_by_loads(self) -> bool:
+        """Whether it loads a vector for each multiply-add, as a product of one row must."""
+        return sum(line.count("q") for line in self.instructions if re.match(r"ld(u?r|p) q", line)) >= len(
+            self.multiplies
+        )
 
 
 def product_functions(graph: Graph, target: Target) -> tuple[Module, list[str]]:

@@ -12,10 +12,11 @@ With EMULATE set to a name in `MACHINES`, that emulated machine takes the place 
 import ctypes
 import os
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 
-from sporeling.backends.cpu import CpuBackend
+from sporeling.backends.cpu import CpuBackend, backend
 from sporeling.backends.cpu.target import GENERIC, Target, host_target, runnable_isas
 from sporeling.ops.interpret import interpret
 from sporeling.runtime import native_layout as layout
@@ -49,8 +50,13 @@ def check(graph, *arrays, target: Target = DEFAULT, threads=2, rtol=1e-5, atol=1
 def check_compiles(graph, targets=FOREIGN):
     """For the machines whose code cannot run here."""
     for target in targets:
-        image, _ = CpuBackend(target).build(graph)
+        image, _ = _built(graph, target)
         assert image.code
+
+
+def _built(graph, target, **options):
+    with patch.object(backend, "link", target.emulator.link if isinstance(target, EmulatedTarget) else backend.link):
+        return CpuBackend(target).build(graph, **options)
 
 
 def assert_same(given, expected, rtol=0, atol=0):
@@ -71,7 +77,7 @@ class Guarded:
     def __init__(self, graph, target: Target = DEFAULT, *, native=True):
         self.graph = graph
         self._blocks, self._damage = {}, []
-        built = CpuBackend(target).build(graph, isolated=True)
+        built = _built(graph, target, isolated=True)
         if isinstance(target, EmulatedTarget):
             hooks = {"posix_memalign": self._allocate, "free": self._free, "madvise": lambda *_: 0}
             self.program, self._new_bytes = EmulatedProgram(target, *built, hooks), shared_bytes

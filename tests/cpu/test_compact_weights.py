@@ -57,6 +57,7 @@ def test_weights_stay_small(dtype, bits):
     assert len(program.program.export().weights) < 512 * 384 * (bits + 1) / 8
 
 
+@pytest.mark.skipif(DEFAULT.isa == "neon32", reason="it has no such extension")
 @pytest.mark.parametrize("columns", [50, 500], ids=["shallow", "deep"])
 @pytest.mark.parametrize(
     ("dtype", "extension"), [(np.float16, "fullfp16"), (np.float16, "avx512fp16"), (ml_dtypes.bfloat16, "bf16")]

@@ -18,6 +18,7 @@ from sporeling.backends.cpu.toolchain.link import link
 from sporeling.formats import ReadOptions, Source, read_model
 from sporeling.passes import optimize
 from tests.cpu.cases import Variant, sample
+from tests.cpu.emulation import memory
 from tests.cpu.emulation.machines import MACHINES
 from tests.cpu.harness import Guarded
 from tests.cpu.test_compact_weights import compact
@@ -25,6 +26,14 @@ from tests.cpu.test_integer_products import EXACT, POINT, SAME3, conv, levels, r
 
 ROOT, DEMO = Path(__file__).parents[2], Path(sporeling.__file__).parent / "demo"
 NEWEST_ARM = "neon+dotprod+i8mm+bf16+fullfp16"
+# 32-bit machines need a process of their own, which EMULATE tells to share memory at a low address.
+WITHIN_REACH = [name for name, target in MACHINES.items() if 1 << 8 * target.pointer_bytes > memory.START]
+KERNEL_TESTS = [
+    *(f"tests/cpu/test_{name}.py" for name in ("attention", "compact_weights", "convolution", "indexing", "maps")),
+    *(f"tests/cpu/test_{name}.py" for name in ("integer_products", "matmul", "narrow_floats", "plain_products")),
+    *(f"tests/cpu/test_{name}.py" for name in ("reductions", "resize", "selection", "vector_math")),
+    "tests/control/test_generated.py",
+]
 # Bochs 2.7 gets these instructions wrong.
 BOCHS_FAULTS = [
     "test_narrow_floats.py::test_every_number_and_every_tie_converts_exactly[float16",  # vcvtps2ph of a tie
@@ -48,7 +57,7 @@ def run_tests(name, *arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("name", ["neon", "avx512"])
+@pytest.mark.parametrize("name", [name for name in WITHIN_REACH if "+" not in name])
 def test_the_demo_reads_its_digit(name):
     model = read_model(Source((DEMO / "digits.onnx").read_bytes(), None), ReadOptions())
     (scores,) = Guarded(optimize(model.graph), machine(name)).check(np.load(DEMO / "digit.npy"), rtol=1e-4, atol=1e-4)
@@ -59,7 +68,15 @@ def test_the_driver_on_arm():
     run_tests("neon", "tests/cpu/test_native_driver.py")
 
 
-@pytest.mark.parametrize("name", MACHINES)
+def test_a_case_of_each_kernel_test_on_arm():
+    run_tests("neon", "-p", "tests.cpu.emulation.sampling", "-m", "not slow", "-k", "not compiles", *KERNEL_TESTS)
+
+
+def test_small_models_on_32_bit_arm():
+    run_tests("neon32", __file__, "-m", "not slow", "-k", "neon32")
+
+
+@pytest.mark.parametrize("name", WITHIN_REACH)
 def test_integer_layers_are_exact(name):
     def build(b, x):
         wide = requantized(b, conv(b, x, 37, SAME3, SAME3, kind="extreme"))
@@ -94,8 +111,10 @@ def test_arm_finds_a_table_from_the_end_of_a_page(offset):
 @pytest.mark.parametrize("name", MACHINES)
 def test_every_generator(name):
     if MACHINES[name].extensions:
-        files = ["tests/cpu/test_integer_products.py", "tests/cpu/test_compact_weights.py"]
+        files = [f"tests/cpu/test_{kind}.py" for kind in ("integer_products", "compact_weights", "narrow_floats")]
+    elif name == "neon32":
+        files = KERNEL_TESTS
     else:
         files = ["tests/cpu", "tests/control/test_generated.py", "--ignore", __file__]
-    faulty = BOCHS_FAULTS if name == "avx512" else []
+    faulty = BOCHS_FAULTS if name.startswith("avx512") else []
     run_tests(name, *files, *(f"--deselect=tests/cpu/{test}" for test in faulty))

@@ -99,7 +99,7 @@ def test_float32_loops_touch_no_stack_and_keep_a_cortex_a76_busy():
     assert {"chain", "matmul", "tile", "winograd_direct"} <= {loop.kind for loop in loops}
     if not shutil.which("llvm-mca"):
         pytest.skip("needs llvm-mca")
-    rated = [loop for loop in loops if not loop.is_dot_product]
+    rated = [loop for loop in loops if loop.kind != "winograd_direct"]  # it runs only for NaN and infinities
     assert min(fma_shares("llvm-mca", "cortex-a76", rated)) >= 0.9
 
 

@@ -35,6 +35,14 @@ def test_transposing(variant, shape, dtype):
     variant.check(build, sample(*shape, dtype=dtype), fixed=(3, 4))
 
 
+@on_host
+def test_a_view_that_is_expanded_and_then_reshaped(variant):
+    def build(b, x):
+        return b.reshape(b.expand(b.transpose(x, [2, 1, 0]), (x.shape[2], 3, x.shape[0])), (3 * x.size,))
+
+    variant.check(build, sample(5, 1, 19))
+
+
 def test_one_transposition_serves_all_sizes():
     def build(b, x, y):
         return b.map("sub", b.transpose(x, [1, 0]), y)

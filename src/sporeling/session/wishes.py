@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -66,7 +67,7 @@ class NodePrecisions:
             choice = self.of(node.name)
             return choice if choice.is_firm or choice.precision == "fp32" or _is_ours(node, choices) else Choice("fp32")
 
-        return Wishes(choose, has_integer_dots(getattr(choices.cpu, "target", None)), self._refusals)
+        return wishes_for(getattr(choices.cpu, "target", None), choose, self._refusals)
 
     def explain(self, step: Step) -> Step:
         wanted = self.of(step.name).precision
@@ -75,6 +76,10 @@ class NodePrecisions:
         has_product = any(kind.endswith(("MatMul", "Conv", "ConvTranspose")) for kind in step.ops)
         refusal = self._refusals.get(step.name) if has_product else None
         return step._replace(reason=refusal or f"not {wanted}: there is no such kernel for {step.ops[0]}")
+
+
+def wishes_for(target: Target | None, choose: Callable[[Node], Choice], refusals: dict[str, str]) -> Wishes:
+    return Wishes(choose, has_integer_dots(target), refusals, target is not None and "fullfp16" in target.extensions)
 
 
 def has_integer_dots(target: Target | None) -> bool:

@@ -9,7 +9,9 @@ from functools import cache
 
 import numpy as np
 
-START, SIZE = 0x2000_0000_0000, 1792 << 20  # Bochs takes less than 2 GB
+# An address that 32 bits reach is free only early in a process.
+START = 0x8000_0000 if os.environ.get("EMULATE", "").startswith("neon32") else 0x2000_0000_0000
+SIZE = 1792 << 20  # Bochs takes less than 2 GB
 _NORESERVE, _FIXED_NOREPLACE = 0x4000, 0x100000
 
 

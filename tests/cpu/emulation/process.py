@@ -10,6 +10,7 @@ from subprocess import PIPE
 
 import numpy as np
 
+from sporeling.backends.cpu.toolchain.link import link
 from tests.cpu.emulation.memory import shared_file
 
 # A message in either direction is a function and its arguments, or `RETURN` and a result.
@@ -19,6 +20,7 @@ CALLBACKS = 8  # the emulator names them by their place plus one
 
 class Emulator(ABC):
     callbacks: list[int]  # their addresses
+    link = staticmethod(link)
 
     def __init__(self, command, **options):
         self._process = subprocess.Popen(command, 0, stdin=PIPE, stdout=PIPE, pass_fds=[shared_file()], **options)
@@ -42,6 +44,10 @@ class Emulator(ABC):
             while message[0] != RETURN:
                 message = self._exchange(RETURN, handlers[message[0] - 1](*message[1:]) or 0)
         return message[1]
+
+    def after_pointer(self, number):
+        """The arguments that pass an int64 as the second parameter."""
+        return (number,)
 
     @contextmanager
     def _undisturbed(self):

@@ -50,9 +50,10 @@ class EmulatedProgram(native.NativeProgram):
         with patch.object(native_state, "private_memory", shared_bytes):
             return super()._new_state(context, lender)
 
-    def _manage_heap(self, role, *arguments):
+    def _manage_heap(self, role, state, *number):
+        arguments = self._emulator.after_pointer(*number) if number else ()
         if self._emulator.is_alive:
-            return self._emulator.call(self._entries[role], *arguments, handlers=[None, None, *self._hooks])
+            return self._emulator.call(self._entries[role], state, *arguments, handlers=[None, None, *self._hooks])
 
     def _enter_emulator(self, pointer, arrays):
         state = words_at(pointer.value, layout.STATE_WORDS)
@@ -78,7 +79,8 @@ class EmulatedProgram(native.NativeProgram):
         for field, word in changes.items():
             state[field] = word
         handlers = [lambda *_: poll(), lambda *_: callback(), *self._hooks]
-        status = self._emulator.call(self._entries["run"], pointer.value, boundary, handlers=handlers)
+        arguments = self._emulator.after_pointer(boundary.ctypes.data)
+        status = self._emulator.call(self._entries["run"], pointer.value, *arguments, handlers=handlers)
         for field, word in originals.items():
             state[field] = word
         for field, table in filled.items():

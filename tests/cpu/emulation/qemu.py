@@ -1,4 +1,4 @@
-"""An AArch64 process under qemu, with threads and the real C library. Messages go through its pipes."""
+"""An Arm process under qemu, with threads and the real C library. Messages go through its pipes."""
 
 from __future__ import annotations
 
@@ -18,23 +18,25 @@ from tests.cpu.emulation import memory
 from tests.cpu.emulation.memory import shared_bytes, shared_copy
 from tests.cpu.emulation.process import ARGUMENTS, CALLBACKS, RETURN, Emulator
 
-_QEMU, _LINKER, _ROOT = "qemu-aarch64", "aarch64-linux-gnu-ld", Path("/usr/aarch64-linux-gnu")
-_LIBRARIES = [_ROOT / "lib" / name for name in ("libc.so.6", "libm.so.6", "libgcc_s.so.1")]
+_LIBRARIES = ("libc.so.6", "libm.so.6", "libgcc_s.so.1")
 _MESSAGE = struct.Struct(f"<{1 + ARGUMENTS}q")
 _STACK_BYTES = 8 << 20
 
 
 class Qemu(Emulator):
     needs = "Debian's qemu-user, binutils-aarch64-linux-gnu and libgcc-s1-arm64-cross"
+    target, program, triple, loader = GENERIC["neon"], "qemu-aarch64", "aarch64-linux-gnu", "ld-linux-aarch64.so.1"
 
-    @staticmethod
-    def is_installed():
-        return all(map(shutil.which, (_QEMU, _LINKER))) and all(map(Path.exists, _LIBRARIES))
+    @classmethod
+    def is_installed(cls):
+        has_libraries = all(Path("/usr", cls.triple, "lib", name).exists() for name in _LIBRARIES)
+        return has_libraries and all(map(shutil.which, (cls.program, f"{cls.triple}-ld")))
 
     def __init__(self, cpu):
         with tempfile.TemporaryDirectory() as folder:
-            server = _write_server(Path(folder))
-            super().__init__([_QEMU, "-cpu", cpu, "-L", _ROOT, "-E", f"LD_LIBRARY_PATH={_ROOT}/lib", server])
+            root = f"/usr/{self.triple}"
+            server = self._write_server(Path(folder), f"{root}/lib")
+            super().__init__([self.program, "-cpu", cpu, "-L", root, "-E", f"LD_LIBRARY_PATH={root}/lib", server])
             self._dlsym, map_at, move_to_thread, *_ = self._receive()
         self.callbacks = [self._receive()[0] for _ in range(CALLBACKS)]
         assert self.call(map_at, *memory.mapping(memory.shared_file())) == memory.START
@@ -46,7 +48,7 @@ class Qemu(Emulator):
 
     def address_of(self, name):
         address = self.call(self._dlsym, 0, shared_copy(name.encode() + b"\0"))
-        assert address, f"the C library for AArch64 has no function {name!r}"
+        assert address, f"the C library for {self.triple} has no function {name!r}"
         return address
 
     def load(self, blob):
@@ -65,26 +67,40 @@ class Qemu(Emulator):
         assert data, f"the emulated process ended with status {self._process.wait()}"
         return _MESSAGE.unpack(data)
 
+    def _write_server(self, folder, libraries):
+        module = Module(target := self.target)
+        start = module.shared("start", _start)
+        text = compiler.text_of(module, list(module.definitions))
+        (folder / "server.o").write_bytes(llvm.compile_object(text, target.triple, target.cpu, target.features))
+        options = ["--entry", start, "--dynamic-linker", f"/lib/{self.loader}", "-rpath-link", libraries]
+        inputs = ["server.o", *(f"{libraries}/{name}" for name in _LIBRARIES)]
+        subprocess.run([f"{self.triple}-ld", *options, "-o", "server", *inputs], cwd=folder, check=True)
+        return folder / "server"
+
 
 # The emulated side
+
+
+def _call(f, name, *arguments):
+    return call_c(f, name, *(each if isinstance(each, Pointer) else f.in_one_register(each) for each in arguments))
 
 
 def _send(f, *words):
     message = f.stack(1 + ARGUMENTS, INT64)
     for position, word in enumerate(words):
         put(message, position, word)
-    call_c(f, "write", 1, message, _MESSAGE.size)
+    _call(f, "write", 1, message, _MESSAGE.size)
 
 
 @Subroutine
 def _serve(f: Function, message: Pointer) -> Val:
     """Make the calls that come, until a result does."""
     with f.forever() as leave_if:
-        with f.when(call_c(f, "read", 0, message, _MESSAGE.size).ne(_MESSAGE.size)):
+        with f.when(_call(f, "read", 0, message, _MESSAGE.size).ne(_MESSAGE.size)):
             f.call("_exit", 0)
         function, *arguments = (message.load(position) for position in range(1 + ARGUMENTS))
         leave_if(function.eq(RETURN))
-        _send(f, RETURN, system.call_address(function, *arguments, has_result=True))
+        _send(f, RETURN, system.call_address(function, *map(f.in_one_register, arguments), has_result=True))
     return message.load(1)
 
 
@@ -94,7 +110,7 @@ def _address(f, name):
 
 
 def _callback(f, number):
-    _send(f, number, *[f.parameter() for _ in range(ARGUMENTS)])
+    _send(f, number, *[f.parameter(system.size_type(f)).to(INT64) for _ in range(ARGUMENTS)])
     f.leave(_serve(f.stack(1 + ARGUMENTS, INT64)))
 
 
@@ -104,8 +120,8 @@ def _serve_forever(f):
 
 
 def _move_to_thread(f):
-    attributes, serve = f.parameter(), _address(f, f.module.shared("serve", _serve_forever))
-    call_c(f, "pthread_create", f.stack(1, INT64), attributes, serve, 0)
+    attributes, serve = f.pointer_parameter(), _address(f, f.module.shared("serve", _serve_forever))
+    _call(f, "pthread_create", f.stack(1, INT64), attributes, serve, 0)
     with f.forever():
         call_c(f, "pause")
 
@@ -115,13 +131,3 @@ def _start(f):
     for number in range(CALLBACKS):
         _send(f, _address(f, f.module.shared("callback", _callback, number + 1)))
     _serve(f.stack(1 + ARGUMENTS, INT64))
-
-
-def _write_server(folder):
-    module = Module(target := GENERIC["neon"])
-    start = module.shared("start", _start)
-    text = compiler.text_of(module, list(module.definitions))
-    (folder / "server.o").write_bytes(llvm.compile_object(text, target.triple, target.cpu, target.features))
-    options = ["--entry", start, "--dynamic-linker", "/lib/ld-linux-aarch64.so.1", "-rpath-link", _ROOT / "lib"]
-    subprocess.run([_LINKER, *options, "-o", "server", "server.o", *_LIBRARIES], cwd=folder, check=True)
-    return folder / "server"

@@ -24,6 +24,7 @@ _DEEPEST_SUM = 2**31 // (255 * 127)
 # Below these, quantising an element of the input costs more than its products save.
 _LEAST_DEPTH, _LEAST_COLUMNS = 32, 32
 _LEAST_DEPTH_IN_AN_IMAGE, _LEAST_USES_IN_AN_IMAGE = 64, 128
+_LEAST_FLOAT16_SIDE, _FEW_FLOAT16_WEIGHTS = 64, 1 << 14  # the same for rounding it to half precision
 
 
 class Choice(NamedTuple):
@@ -38,6 +39,7 @@ class Wishes:
     choose: Callable[[Node], Choice]
     has_integer_dots: bool = False  # whether the machine sums products of bytes in one instruction
     refusals: dict[str, str] = field(default_factory=dict)  # by the name of the node
+    doubles_float16: bool = False  # whether the machine multiplies it at twice the rate of float32
 
     def granted(self, node: Node) -> Choice | None:
         if not isinstance(node.op, MatMul | Conv) or node.output.dtype != FLOAT32:
@@ -54,6 +56,9 @@ class Wishes:
         op, (x, weights) = node.op, node.inputs
         if precision != "int8":
             is_busy = isinstance(op, Conv) and not waits_for_weights(op, x)
+            if is_busy and precision == "fp16" and self.doubles_float16:
+                outputs, *_, inputs = weights.constant().shape
+                is_busy = min(outputs, inputs) < _LEAST_FLOAT16_SIDE or outputs * inputs <= _FEW_FLOAT16_WEIGHTS
             return "it does not wait for its weights, so it would be no faster" if is_busy else None
         if has_few_rows(op, x):
             return None

@@ -74,7 +74,8 @@ class VectorMath:
         return self._extreme("maximum", a, b)
 
     def _extreme(self, name: str, a: Val, b: Val) -> Val:
-        if a.is_float and not self.f.target.is_x86:
+        architecture = self.f.target.architecture
+        if (architecture == "aarch64" and a.is_float) or (architecture == "arm" and a.dtype == FLOAT32 and a.lanes > 1):
             return self.f.intrinsic(name, a, b)
         picked: Val = getattr(self.f, name)(a, b)
         return self.f.select(a.ne(a), a, picked) if a.is_float else picked

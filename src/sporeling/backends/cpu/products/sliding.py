@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from sporeling.backends.cpu.ir import Index, Pointer, Val
+from sporeling.backends.cpu.ir import Count, Index, Pointer, Val
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.lowering import Lowering
 from sporeling.backends.cpu.numerics.vector_math import VectorMath
@@ -44,7 +44,10 @@ class Sliding:
         zero = lowering.view(layer.node.inputs[2]) if layer.is_integer else None
         matrices = Matrices(layer.node.inputs[1], (layer.outputs, layer.taps), (1, 0), (), layer.taps, layer.outputs)
         dtype = _SHORT if layer.is_integer and lowering.target.multiplies_by_lane else FLOAT32
-        return Sliding(layer, pack(lowering, matrices, Tile(1, 1, lanes, lanes), dtype), fewest, zero)
+        # Arm has no quick load of a part of a vector, so its last one steps back, within a single panel.
+        steps_back = lowering.target.multiplies_by_lane and layer.outputs > lanes and layer.outputs % lanes
+        tile = Tile(1, 1, lanes, layer.outputs if steps_back else lanes)
+        return Sliding(layer, pack(lowering, matrices, tile, dtype), fewest, zero)
 
     @property
     def _function(self) -> str:
@@ -52,7 +55,10 @@ class Sliding:
 
     def compute(self, k: Kernel, source: Source, sink: Sink, ys: Span, xs: Span) -> None:
         down, size = self.layer.windows[0], _block_size(self.layer.shape[2], self.weights is None)
-        lines, blank = k.scratch(down.size, INT64), k.stack(self._lanes(k), self._dtype)
+        lines, blank = (
+            k.scratch(down.size, INT64),
+            (k.stack if k.target.is_x86 else k.scratch)(self._lanes(k), self._dtype),
+        )
         blank.store(k.pointer(self.zero).load(0, self._lanes(k), stride=0) if self.zero else self._identity(k))
         with k.loop(ys.start, ys.stop) as y:
             top = y * down.stride - k.dim(down.before)
@@ -90,19 +96,19 @@ class Sliding:
                 readers.setdefault(pixel * across.stride + tap * across.dilation, []).append((pixel, tap))
         # Only places as near to an end as the pads are wide can fall outside.
         surely = range(bounds(across.before)[1], max(readers) + 1 - bounds(across.after)[1])
-        edge, width = k.in_one_register(left), k.in_one_register(width)
-        guards = {place: (edge + place >= 0) & (edge + place < width) for place in readers if place not in surely}
-        places = sorted(readers)
+        guards = {place: (left + place >= 0) & (left + place < width) for place in readers if place not in surely}
+        guards, places = _in_few_registers(k, guards), sorted(readers)
         divisors = [self._divisor(k, lines.taps, left + pixel * across.stride) for pixel in range(pixels)]
         first, is_shifted = sink.pixel(y, x), self.zero and self.layer.node.inputs[2].data != 0
         zero = lines.blank.load(0, lanes).to(self._factor_dtype) if is_shifted else 0
         supplied = FLOAT32 if self.zero and sink.writer.result.takes_floats else self.layer.node.output.dtype
-        for channel, count in k.vectors(self.layer.outputs, lanes):
+        for channel, count in self._vectors(k):
             totals = [k.variable(self._identity(k)) for _ in range(pixels)]
             shift = k.as_offset(left * lines.pitch + channel)
+            panel = self._panel(k, channel)
             with k.loop(lines.taps.start, lines.taps.stop) as line:
                 start = lines.table.load_pointer(line, self._dtype) + shift
-                weights, sums = self._weights(k, channel, line), [total.value for total in totals]
+                weights, sums = self._weights(k, panel, line), [total.value for total in totals]
                 addresses = (k.select(guards.get(at, True), start + at * lines.pitch, lines.blank) for at in places)
                 loads = (address.load(0, lanes, count) for address in addresses)
                 for place, seen in zip(places, _one_ahead(loads) if k.target.multiplies_by_lane else loads):
@@ -116,14 +122,27 @@ class Sliding:
                 finished = total.value if divisor is None else total.value / divisor
                 sink.neighbour(first, pixel).store(channel, finished.to(supplied), count)
 
-    def _weights(self, k: Kernel, channel: Index, line: Index) -> Sequence[Val]:
-        """Those of one line of the window, which stay in registers over the block."""
+    def _vectors(self, k: Kernel) -> Iterator[tuple[Index, Count]]:
+        channels, lanes = self.layer.outputs, self._lanes(k)
+        if self.weights is None or self.weights.tile.width == lanes:
+            yield from k.vectors(channels, lanes)
+        else:
+            with k.loop(0, channels, lanes) as channel:
+                yield k.minimum(channel, channels - lanes), None
+
+    def _panel(self, k: Kernel, channel: Index) -> Pointer | None:
         if self.weights is None:
+            return None
+        first = channel * self.layer.taps if self.weights.tile.width == self._lanes(k) else channel
+        return (k.pointer(self.weights.view) + first).as_base()
+
+    def _weights(self, k: Kernel, panel: Pointer | None, line: Index) -> Sequence[Val]:
+        """Those of one line of the window, which stay in registers over the block."""
+        if self.weights is None or panel is None:
             return ()
-        size, lanes = self.layer.windows[1].size, self._lanes(k)
-        start = k.pointer(self.weights.view) + (channel * self.layer.taps + line * (size * lanes))
-        start = start.as_base()
-        return [start.load(tap * lanes, lanes) for tap in range(size)]
+        size, lanes, width = self.layer.windows[1].size, self._lanes(k), self.weights.tile.width
+        start = (panel + line * (size * width)).as_base()
+        return [start.load(tap * width, lanes) for tap in range(size)]
 
     def _combine(self, k: Kernel, total: Val, seen: Val, weights: Sequence[Val], tap: int) -> Val:
         if self._factor_dtype == _SHORT:
@@ -152,7 +171,15 @@ class _Lines:
 def _vectors_per_pixel(target: Target, layer: Layer) -> int:
     """Arm's short vectors go in pairs if the registers allow: a line's addresses then cost half as much."""
     fits = 2 * (WIDEST_BLOCK + layer.windows[1].size + _SPARE_VECTORS) <= target.registers
-    return 2 if target.multiplies_by_lane and fits and layer.outputs > target.lanes else 1
+    return 2 if target.multiplies_by_lane and fits and layer.outputs >= 2 * target.lanes else 1
+
+
+def _in_few_registers(k: Kernel, guards: dict[int, Val | bool]) -> dict[int, Val | bool]:
+    """A 32-bit machine keeps them as the bits of one."""
+    if k.target.pointer_bytes == 8 or len(guards) > 31:
+        return guards
+    bits = k.as_offset(sum(k.select(guard, 1 << bit, 0) for bit, guard in enumerate(guards.values())))
+    return {place: (k.in_one_register(bits) & 1 << bit).ne(0) for bit, place in enumerate(guards)}
 
 
 def _one_ahead(loads: Iterator[Val]) -> Iterator[Val]:

@@ -50,6 +50,7 @@ def _sum_floats(k: Kernel, block: Block, x: Pointer, chosen: Sequence[Index], ou
     zeros = k.constant(0, lanes=tile.lanes)
     by_lane = k.target.multiplies_by_lane and not compact
     ways = min(-(-_SUMS // len(places)), tile.lanes) if by_lane else 1  # steps that have sums of their own
+    turn = tile.lanes * (1 if len(places) >= 2 * _SUMS else 2 if len(places) >= _SUMS else 4)
 
     def add(element: Index, ahead: int, xs: Sequence[Val], totals: Sequence[Variable[Val]]) -> None:
         for total, start, (_, column) in zip(totals, starts, places):
@@ -59,6 +60,12 @@ def _sum_floats(k: Kernel, block: Block, x: Pointer, chosen: Sequence[Index], ou
         if k.target.registers == 16:
             k.complete(total.value for total in totals)
 
+    def add_by_lane(element: Index, count: int, sums: Sequence[Sequence[Variable[Val]]]) -> None:
+        for at in range(0, count, tile.lanes):
+            packed = x.load(element + at, tile.lanes, min(count - at, tile.lanes))
+            for lane in range(min(count - at, tile.lanes)):
+                add(element, at + lane, [packed.shuffle([lane] * tile.lanes)], sums[lane % ways])
+
     for index in range(len(places)):
         out.store(zeros, index * tile.lanes)
     spoilt = k.variable(zeros)
@@ -66,12 +73,13 @@ def _sum_floats(k: Kernel, block: Block, x: Pointer, chosen: Sequence[Index], ou
         sums, inputs = [[k.variable(zeros) for _ in places] for _ in range(ways)], k.variable(zeros)
         begin, end = first // per_element, k.minimum(first + length, depth) // per_element
         if by_lane:
-            begin = end - (end - begin) % tile.lanes
-            with k.loop(first, begin, tile.lanes) as element:
-                packed = x.load(element, tile.lanes)
-                for lane in range(tile.lanes):
-                    add(element, lane, [packed.shuffle([lane] * tile.lanes)], sums[lane % ways])
-        if not (by_lane and depth % tile.lanes == 0):
+            begin = end - (end - begin) % turn
+            with k.loop(first, begin, turn) as element:
+                add_by_lane(element, turn, sums)
+        if by_lane and isinstance(depth, int):
+            with k.when(begin < end):
+                add_by_lane(begin, depth % turn, sums)
+        else:
             with k.loop(begin, end) as element:
                 xs = [x.load(element * per_element + index, tile.lanes, stride=0) for index in range(per_element)]
                 inputs.value += sum(xs[1:], xs[0])

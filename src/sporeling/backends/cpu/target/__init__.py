@@ -107,7 +107,7 @@ GENERIC = {
     "avx512": Target("avx512", _X86, "x86-64-v4", "-prefer-256-bit", 64, 32, l2_bytes=1024 * KIB),
     "neon": Target("neon", _ARM, "generic", "+neon", 16, 32),
 }
-NEON32 = Target("neon32", _ARM32, "generic", "+neon", 16, 16, l2_bytes=128 * KIB)  # only ahead of time
+NEON32 = Target("neon32", _ARM32, "generic", "+neon", 16, 16)  # only ahead of time
 EXTENSIONS = {
     "sse2": (),
     "avx2": ("avxvnni",),
