@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import gc
+import json
 import os
 import pickle
 from collections import Counter, defaultdict
@@ -23,7 +24,7 @@ def main() -> int:
     parser.add_argument("--seeds", type=seed_range, default=range(1000), metavar="FIRST:END")
     parser.add_argument("--only", nargs="+", choices=PARSERS, default=PARSERS, help="skip the other parsers' seeds")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="write each failing case there, as a pickle")
-    parser.add_argument("--native", action="store_true", help="compile every model that differs from its seed")
+    parser.add_argument("--native", action="store_true", help="compile every model that can be read")
     options = parser.parse_args()
     kept = ((path.stem, pickle.loads(path.read_bytes())) for path in options.cases)
     seeded = ((f"seed-{seed}", generate(seed)) for seed in options.seeds if kind_of(seed) in options.only)
@@ -45,7 +46,7 @@ def main() -> int:
 
 
 def _report(heading: str, counts: dict[str, Counter[str]]) -> None:
-    rows = (f"  {kind}: {dict(count.most_common())}" for kind, count in counts.items())
+    rows = (f"  {kind}: {json.dumps(dict(count.most_common()))}" for kind, count in counts.items())
     print(f"{heading}: {sum(count['files'] for count in counts.values())} files", *rows, sep="\n", flush=True)
 
 

@@ -7,6 +7,7 @@ import pickle
 import shutil
 import struct
 import tempfile
+from collections.abc import Hashable
 from contextlib import ExitStack
 from functools import cache
 from itertools import accumulate
@@ -20,8 +21,11 @@ import sporeling
 from fuzz.files import mutate
 from fuzz.files.seeds import Seed, seeds
 from fuzz.files.trees import CODECS, Tree
-from sporeling.graph import Graph, TensorType
+from sporeling.graph import Graph, Node, TensorType
 from sporeling.graph.dims import estimate
+from sporeling.ops.control import Fail
+from sporeling.ops.elementwise import Elementwise
+from sporeling.ops.late import Late
 from sporeling.runtime.signature import Port
 from sporeling.session.variant import observer
 
@@ -29,8 +33,9 @@ _BYTEWISE = 0.2  # the share of the mutants
 _MOST_WORK = 2e7  # elements or operations; a changed pad may make a sound model that needs minutes
 _NEVER_FITS = 2**33  # elements; such a run must fail at once
 _PATIENCE = 0.3  # seconds, for a loop that no longer ends
-_RUN_REFUSED, _TOO_LARGE = "run refused", "too large to run"
 _WRITERS_REFUSAL = (TypeError, ValueError, OverflowError, KeyError, AttributeError, StopIteration, struct.error)
+
+_compiled: set[Hashable] = set()
 
 
 def make(kind: str, chance: Random) -> Seed:
@@ -73,7 +78,7 @@ def _donor(kind: str, place: int) -> dict[str, list[mutate.Slot]]:
 
 
 def trial(mutant: Seed, native: bool) -> list[str]:
-    """How far it got. If its graph is new, and vast, failing or picked as `native`, it is compiled and run as well."""
+    """How far it got. With `native`, or with a node of a new sort, it is compiled and run as well."""
     with ExitStack() as stack:
         model: Any = mutant.content
         if mutant.folder:
@@ -81,19 +86,20 @@ def trial(mutant: Seed, native: bool) -> list[str]:
             shutil.copytree(mutant.folder, folder, dirs_exist_ok=True)
             (model := Path(folder, "mutant")).write_bytes(mutant.content)
         outcome, graph = _attempt(model, mutant.feeds, "reference")
-        if not graph or not (native or outcome in (_RUN_REFUSED, _TOO_LARGE)) or _outline(graph) in _known(mutant.name):
+        traits = {_traits(node) for node in graph.walk()} if graph else set()
+        if not traits or (not native and traits <= _compiled):
             return [outcome]
-        _known(mutant.name).add(_outline(graph))
+        _compiled.update(traits)
         return [outcome, f"native: {_attempt(model, mutant.feeds, 'cpu')[0]}"]
 
 
-@cache
-def _known(name: str) -> set[str]:
-    return set()
-
-
-def _outline(graph: Graph) -> str:
-    return repr([(node.op.kind, [str(value.type) for value in node.inputs + node.outputs]) for node in graph.walk()])
+def _traits(node: Node) -> Hashable:
+    """What a generator may never have met: the operator, its element types, and an empty or a vast tensor."""
+    tensors = [value for value in node.inputs + node.outputs if isinstance(value.type, TensorType)]
+    sizes = [estimate(value.size, 4) for value in tensors]
+    words = [value for value in vars(node.op).values() if isinstance(value, str)][:1]
+    extent = None if isinstance(node.op, Elementwise) else (0 in sizes, max(sizes, default=0) > 1 << 16)
+    return type(node.op), *words * (not isinstance(node.op, Late | Fail)), frozenset(x.dtype for x in tensors), extent
 
 
 def _attempt(model: Any, given: list[Any], device: str) -> tuple[str, Graph | None]:
@@ -102,10 +108,10 @@ def _attempt(model: Any, given: list[Any], device: str) -> tuple[str, Graph | No
     stage = "refused"
     try:
         with sporeling.Session(model, threads=1, devices=[device]) as session:
-            stage, _ = _RUN_REFUSED, repr(session)
+            stage, _ = "run refused", repr(session)
             feeds = [_feed(port, x) for port, x in zip(session.inputs, [*given, *[None] * len(session.inputs)])]
             if any(x is NotImplemented for x in feeds) or any(map(_is_laborious, graphs)):
-                stage = _TOO_LARGE
+                stage = "too large to run"
             else:
                 session.run(feeds, timeout=_PATIENCE)
                 stage = "ran"

@@ -18,6 +18,7 @@ _EDGES = (33, 65, 127, 128, 255, 256, 2**15, 2**24, 2**31 - 1, 2**32 - 1, 2**32,
 _FLOATS = (0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 1e-45, 1e-20, 1e9, 1e20, 3e38, -3e38, math.inf, -math.inf, math.nan)
 _TEXTS = ("", " ", "\0", "\n", '"', "%s{}", "../x", "/", "é\u202e", "a:b", "9" * 30, "-1", "...", "x" * 300)
 _RARELY = ("name", "doc_string", "producer", "producer_name", "version", "description", "domain", "min", "max", "table")
+_TYPE_FIELDS = (".elem_type", ".data_type", ".data_type[]", ".dataType", "tensors.type")
 
 Slot = tuple[Any, Any]  # a dict or a list, and a key of it
 
@@ -72,7 +73,9 @@ def change(tree: Tree, donor: dict[str, list[Slot]], chance: Random) -> None:
     (label,) = chance.choices(list(slots), weights)
     holder, key = chance.choice(slots[label])
     old, roll = holder[key], chance.random()
-    if roll < 0.04 and isinstance(holder, dict):
+    if label.endswith(_TYPE_FIELDS) and isinstance(old, int) and chance.random() < 0.7:
+        _retype(slots, old, chance.choice([*range(1, 13), 16]) + (29 if old >= 30 else 0))
+    elif roll < 0.04 and isinstance(holder, dict):
         del holder[key]
     elif roll < (0.8 if isinstance(old, str | dict) else 0.25):
         places = donor[label] if label in donor and chance.random() < 0.5 else slots[label]
@@ -86,10 +89,19 @@ def change(tree: Tree, donor: dict[str, list[Slot]], chance: Random) -> None:
         holder[key] = _changed(old, chance)
 
 
+def _retype(slots: dict[str, list[Slot]], old: int, new: int) -> None:
+    """Everywhere at once, since operators mostly want their inputs alike."""
+    for label, places in slots.items():
+        for holder, key in places if label.endswith(_TYPE_FIELDS) else ():
+            holder[key] = new if holder[key] == old else holder[key]
+
+
 def _weight(label: str, places: list[Slot]) -> float:
     holder, key = places[0]
     if label.rpartition(".")[2].removesuffix("[]") in _RARELY or label.startswith("."):
         return 0.1
+    if label.endswith(_TYPE_FIELDS):
+        return 4
     is_leaf = not isinstance(holder[key], dict | list)
     is_setting = any(word in label for word in ("attribute.", "fields.", "Options", "values.", "data", "dim", "shape"))
     return (1 if is_leaf else 0.4) * (4 if is_setting else 1)

@@ -21,17 +21,17 @@ _MOST_BYTES = 1 << 30  # beyond what the process has already
 
 class Parser(NamedTuple):
     share: int  # of each hundred seeds
-    native: float  # the share of its files that may go on to machine code
+    native: float  # the share of its files that go on to machine code, besides those with a node of a new sort
     make: Callable[[str, Random], Seed] = models.make
     trial: Callable[[Seed, bool], list[str]] = models.trial
 
 
 PARSERS = {
-    "ms": Parser(22, 0.06),
-    "mindir": Parser(10, 0.03),
-    "tflite": Parser(20, 0.06),
-    "onnx": Parser(16, 0.06),
-    "onnx-spec": Parser(17, 0.06),
+    "ms": Parser(22, 0.01),
+    "mindir": Parser(10, 0.005),
+    "tflite": Parser(20, 0.01),
+    "onnx": Parser(16, 0.01),
+    "onnx-spec": Parser(17, 0.01),
     "config": Parser(5, 0, settings.make_config, settings.try_config),
     "plan": Parser(5, 0.01, settings.make_plan, settings.try_plan),
     "cache": Parser(5, 0.005, settings.make_entry, settings.try_entry),

@@ -20,6 +20,7 @@ DEEPEST_CALLS = 1000  # functions whose translation waits for that of another
 
 _MIB = 1 << 20
 _UNSTORED, _UNSTORED_PER_BYTE = 128 * _MIB, 1000
+_TABLES, _ARRAYS, _STEPS, _FOLDED_BYTES, _FOLDED_WORK = 8 * _MIB, 512 * _MIB, 50_000, 256 * _MIB, 1 << 30  # at least
 
 
 class LimitError(UnsupportedError):
@@ -56,11 +57,11 @@ class Allowance:
 
     def __init__(self, file_bytes: float = math.inf, nodes: float = 0) -> None:
         self.file_bytes, self.nodes = 0.0, 0.0
-        self.tables = Quota("the file's tables overlap: they come to more than the limit of {} bytes", 8 * _MIB, 8)
-        self.arrays = Quota("the model's constants expand to more than the limit of {} bytes", 512 * _MIB, 128)
-        self.steps = Quota("the model's calls, loops and operators expand past the limit of {} steps", 50_000, 16)
-        self.folded_bytes = Quota("", 256 * _MIB, 64)  # folding stops short of it
-        self.folded_work = Quota("loading the model would take more than the limit of {} operations", 1 << 30, 256)
+        self.tables = Quota("the file's tables overlap: they come to more than the limit of {} bytes", _TABLES, 8)
+        self.arrays = Quota("the model's constants expand to more than the limit of {} bytes", _ARRAYS, 128)
+        self.steps = Quota("the model's calls, loops and operators expand past the limit of {} steps", _STEPS, 16)
+        self.folded_bytes = Quota("", _FOLDED_BYTES, 64)  # folding stops short of it
+        self.folded_work = Quota("loading the model would take more than the limit of {} operations", _FOLDED_WORK, 256)
         self.add_file(file_bytes)
         self.add_nodes(nodes)
 

@@ -1,4 +1,4 @@
-"""A damaged file runs, or is refused with one of our errors, and takes little memory either way."""
+"""A file whose sizes make no sense is refused, and takes little memory."""
 
 import tracemalloc
 
@@ -7,9 +7,6 @@ import pytest
 from onnx import helper, numpy_helper
 
 import sporeling
-from sporeling.formats import Source, read_model
-from sporeling.passes import optimize
-from tests.formats.damage import mutants
 from tests.formats.tflite.nets import single
 from tests.formats.tflite.test_state import lstm_step
 from tests.formats.tflite.test_weights import sparse_net
@@ -17,31 +14,6 @@ from tests.onnx.models import ML, Fixed, f32, i64, one_node, parsed
 from tests.onnx.test_classical import MARGINS, X, votes
 
 pytestmark = pytest.mark.filterwarnings("error")
-each_format = pytest.mark.parametrize("format_", ["onnx", "tflite"])
-
-
-def is_refused(action, *arguments):
-    try:
-        action(*arguments)
-    except sporeling.Error:
-        return True
-    return False
-
-
-@each_format
-def test_reading(format_):
-    def read(content):
-        optimize(read_model(Source(memoryview(content))).graph)
-
-    assert 100 < sum(is_refused(read, content) for content, _ in mutants(format_, 600)) < 550
-
-
-@each_format
-def test_running(format_):
-    def run(content, feeds):
-        sporeling.Session(content, threads=1).run(feeds)
-
-    assert 10 < sum(is_refused(run, *mutant) for mutant in mutants(format_, 60, seed=2)) < 55
 
 
 def resized(net, place, shape):

@@ -1,13 +1,11 @@
-"""Files that must be refused, and files with bytes changed at random."""
+"""Files that must be refused."""
 
-import contextlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import sporeling
-from tests.ms.test_cases import recorded
 from tests.ms.writer import File, one_node
 
 HERE = Path(__file__).parent
@@ -70,42 +68,3 @@ def test_inconsistent(part, change, message):
     file = one_node("AddFusion", X, X[0])
     getattr(file, part)[part == "tensors"].update(change)
     refused(file, sporeling.ModelError, message)
-
-
-VICTIMS = [
-    *(f"cases/{name}/model.ms" for name in ("conv_same_relu6", "flow_if_in_loop", "int8_conv", "slice_masks")),
-    *(f"cases/wq_{name}_table/model.ms" for name in ("fse", "indexed", "sparse")),
-    "cases/ms_while_nested/model.mindir",
-    "converted/dq/model.mindir",
-    "exported/2.10-inplace/model.mindir",
-]
-
-
-def mutants(data, seed, count):
-    """Most changes fall among small bytes: those are the structure, where the rest is weights and names."""
-    random, original = np.random.default_rng(seed), np.frombuffer(data, np.uint8)
-    small = np.flatnonzero(np.convolve(original < 32, np.ones(4), "same") >= 2)
-    for _ in range(count):
-        changed = original.copy()
-        places = random.choice(small if random.random() < 0.8 else len(data), random.integers(1, 4))
-        changed[places] = random.choice([0, 1, 2, 3, 127, 128, 255, *random.integers(0, 256, 3)], len(places))
-        yield changed[: random.integers(len(data)) if random.random() < 0.05 else None].tobytes()
-
-
-def outcome(data, inputs, device):
-    """An error that is not ours fails the test."""
-    with contextlib.suppress(sporeling.Error):
-        session = sporeling.Session(data, threads=1, devices=[device])
-        sizes = [size for port in session.outputs for size in port.shape or () if isinstance(size, int)]
-        if max(sizes, default=0) < 10_000:  # a changed pad may make a valid model with gigabytes of output
-            session.run(inputs, timeout=0.5)
-        return "ran"
-    return "refused"
-
-
-@pytest.mark.parametrize("name", VICTIMS)
-@pytest.mark.parametrize(("device", "count"), [("reference", 60), ("cpu", 8)])
-def test_changed_bytes_run_or_are_refused(name, device, count):
-    (inputs, _), data = recorded((HERE / name).parent), (HERE / name).read_bytes()
-    outcomes = {outcome(mutant, inputs, device) for mutant in mutants(data, count, count)}
-    assert "refused" in outcomes

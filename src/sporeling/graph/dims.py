@@ -285,6 +285,17 @@ def complexity(dim: Dim) -> int:
 _OPERATIONS: Mapping[str, Callable[[Any, Any], Any]] = {"//": floor_div, "%": modulo, "min": minimum, "max": maximum}
 
 
+def deep_atoms(expr: Expr, is_known: Callable[[Atom], bool]) -> list[Atom]:
+    """To be evaluated in this order, which needs no deep recursion."""
+    found, pending = set(), [expr]
+    while pending:
+        for atom in _atoms_of(pending.pop()):
+            if atom.depth > _SHALLOW and atom not in found and not is_known(atom):
+                found.add(atom)
+                pending += [operand for operand in atom.operands if isinstance(operand, Expr)]
+    return sorted(found)
+
+
 def substitute(dim: Dim, values: Mapping[Expr, Dim] | Mapping[Expr, int]) -> Dim:
     """`dim` with the given symbols replaced."""
     known: dict[Atom, Dim] = {}
@@ -302,7 +313,7 @@ def substitute(dim: Dim, values: Mapping[Expr, Dim] | Mapping[Expr, int]) -> Dim
 
     if not isinstance(dim, Expr):
         return dim
-    for atom in _deep_atoms(dim):
+    for atom in deep_atoms(dim, known.__contains__):
         of_atom(atom)
     return of_dim(dim)
 
@@ -335,17 +346,6 @@ def _of(atom: Atom) -> Expr:
 
 def _atoms_of(expr: Expr) -> Iterable[Atom]:
     return (atom for monomial, _ in expr.terms for atom in monomial)
-
-
-def _deep_atoms(expr: Expr) -> list[Atom]:
-    """Each comes after those inside it."""
-    found, pending = set(), [expr]
-    while pending:
-        for atom in _atoms_of(pending.pop()):
-            if atom.depth > _SHALLOW and atom not in found:
-                found.add(atom)
-                pending += [operand for operand in atom.operands if isinstance(operand, Expr)]
-    return sorted(found)
 
 
 def _terms(dim: Dim) -> tuple[tuple[_Monomial, int], ...]:

@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from sporeling.errors import ModelError
 from sporeling.graph import Array, Check, Dim, Op, Shape, TensorType
 from sporeling.graph.dims import minimum
-from sporeling.graph.types import is_float
+from sporeling.graph.types import is_float, is_integer
 from sporeling.ops.numpy_math import NumpyMath
 from sporeling.ops.shapes import numbers
 
@@ -43,6 +44,8 @@ class Resize(Op):
     antialias: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
+        if self.mode != "nearest" and not (is_float(x.dtype) or is_integer(x.dtype)):
+            raise ModelError(f"only numbers can be interpolated, got {x}")
         for axis, size in zip(self.axes, self.sizes):
             x = x.with_dim(axis, size)
         return x

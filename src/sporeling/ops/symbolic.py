@@ -17,6 +17,7 @@ from sporeling.ops.reduction import Reduce
 from sporeling.ops.shapes import numbers
 
 _MOST_ELEMENTS = 64
+_DEEPEST = 128  # a more complex dimension is computed while running
 _CARRIERS = (BOOL, INT32, INT64, FLOAT32, FLOAT64)
 
 
@@ -99,9 +100,10 @@ def fold_dims(op: Op, inputs: Sequence[Value], result: TensorType) -> Array | No
     if (function := _arithmetic(op, inputs[-1].dtype)) is None:
         return None
     try:
-        return _objects([function(*items) for items in np.broadcast(*arrays)]).reshape(numbers(result.shape))
-    except LimitError:  # too complex, so it is computed while running
+        folded = [function(*items) for items in np.broadcast(*arrays)]
+    except LimitError:
         return None
+    return _objects(folded).reshape(numbers(result.shape)) if all(dims.depth(x) <= _DEEPEST for x in folded) else None
 
 
 def _objects(items: Sequence[Dim]) -> Array:

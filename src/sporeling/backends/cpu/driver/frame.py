@@ -14,7 +14,7 @@ from typing import NamedTuple
 from sporeling.backends.cpu.driver.launches import Operand
 from sporeling.backends.cpu.ir import Index, Pointer, Val, Variable, system
 from sporeling.graph import Dim, Expr
-from sporeling.graph.dims import Atom, is_symbol
+from sporeling.graph.dims import Atom, deep_atoms, is_symbol
 
 ZERO, SELF, WEIGHTS, CALLER, RESUME, DEPTH, _RESERVED = range(7)
 SMALL = 64  # bytes. A tensor known to be no larger lies in the frame, and is passed by value.
@@ -101,6 +101,8 @@ class Frame:
     def _slot(self, expr: Expr, exact: bool) -> int:
         if is_symbol(expr):
             return self._symbols[expr]
+        for atom in deep_atoms(expr, lambda atom: (atom, True) in self._computed):
+            self._atom_slot(atom)
         if expr.atom is not None:
             return self._atom_slot(expr.atom)
         known = self._computed.get((expr, True)) or self._computed.get((expr, exact))
