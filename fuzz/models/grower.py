@@ -43,7 +43,7 @@ class Grower(Sketch):
         self.is_large = random.random() < 0.1
         super().__init__(random, random.choice([13, 17, 18, 21, 21, 23, 23]), 300_000 if self.is_large else 16_000)
         self.numbers = np.random.default_rng(seed)
-        self.is_wild = self.chance(0.15)  # NaN, infinities and the ends of integer types may occur
+        self.is_wild = self.chance(0.22)  # NaN, infinities and the ends of integer types may occur
         self.depth = 0
         self.inputs: list[tuple[Tensor, list[np.ndarray]]] = []
         self._may_be_empty = self.chance(0.12)

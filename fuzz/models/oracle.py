@@ -132,7 +132,7 @@ class _Noise:
         """Types narrower than float32 are computed in it, and rounded once more."""
         own, working = ml_dtypes.finfo(y.dtype), np.finfo(np.float64 if y.itemsize == 8 else np.float32)
         reach = _UNITS * float(working.eps) * scale + float(own.eps) * _size(y) * (y.itemsize < 4)
-        reach = reach + float(own.smallest_subnormal) * (y != 0)
+        reach = reach + float(own.smallest_subnormal)  # a zero may be an underflow
         noise = self._sign * self._numbers.uniform(-1, 1, y.shape)
         noise = (noise + np.copysign(1, noise)) / 2  # never near 0, so that few runs are enough
         shaken = y.astype(np.float64) + noise * reach
