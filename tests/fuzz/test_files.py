@@ -72,6 +72,12 @@ def test_complex_sizes():
     assert "expected sizes" in refusal(one_node("Reshape", [floats(2), Fixed([2], np.complex64)])[0])
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_complex_number_is_cast_by_its_real_part():
+    content, feeds = one_node("Cast", [np.complex64([2.5 + 1j])], to=6)
+    assert sporeling.Session(content).run(feeds)["y0"].tolist() == [2]
+
+
 def test_interpolated_truth_values():
     inputs = [np.ones(2, bool), None, None, Fixed([4])]
     assert "only numbers" in refusal(one_node("Resize", inputs, mode="linear")[0])

@@ -43,6 +43,25 @@ def doubling_functions(count=19):
     return parsed(f"g (float[1] x) => (y) {{ y = local.f0(x) }} {' '.join(calls)} {last}")
 
 
+def long_names():
+    model = doubling_functions(14)
+    model.graph.node[0].name = "n" * 2**20
+    return model
+
+
+def many_inputs_in_each_call():
+    model = doubling_functions(14)
+    model.functions[-1].node[0].CopyFrom(helper.make_node("Concat", ["i"] * 100_000, ["joined"], axis=0))
+    model.functions[-1].node.append(helper.make_node("ReduceMax", ["joined"], ["o"]))
+    return model
+
+
+def long_attribute_in_each_call():
+    model = doubling_functions(14)
+    model.functions[-1].node.append(helper.make_node("Constant", [], ["unread"], value_strings=["a"] * 300_000))
+    return model
+
+
 def in_ifs(inner, depth):
     """`inner` defines `r0`."""
     for n in range(depth):
@@ -201,6 +220,11 @@ def wide_window():
 def wide_constant_window():
     pool = f"p = MaxPool<kernel_shape = {[2**12] * 2}, pads = {[2**11] * 4}>(c)"
     return graph(f"{ones(1, 1, 2, 2)} {pool} {summed('p')}")
+
+
+def deep_window():
+    conv = "y = Conv<pads = [50000, 0, 0, 50000, 0, 0]>(x, c)"
+    return graph(ones(1, 1, 100_000, 1, 1) + conv, "float[1, 1, 2, 2, 2] x")
 
 
 def many_axes():

@@ -47,6 +47,9 @@ REFUSED = {
 REFUSED_AFTER_SECONDS = {
     "many_nodes": NODES,
     "nested_loops": STEPS,
+    "long_names": STEPS,
+    "many_inputs_in_each_call": STEPS,
+    "long_attribute_in_each_call": ARRAYS,
     "growing_constant": "no memory for the outputs",
     "doubling_text": "out of memory",
     "aliased_weights": ARRAYS,
@@ -66,6 +69,7 @@ REFUSED_AFTER_SECONDS = {
 RIGHT = {  # the sum of the results, for inputs of ones in which a free size is 2
     "shared_sizes": 0,
     "wide_window": 9,
+    "deep_window": 24,
 }
 RIGHT_AFTER_SECONDS = {"many_constants": 1501 * 2**20 + 1, "nested_sizes": 0, "wide_constant_window": 10}
 

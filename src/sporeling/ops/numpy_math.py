@@ -61,6 +61,8 @@ class NumpyMath:
     @staticmethod
     def cast(x: Array, dtype: DType) -> Array:
         """Floats become integers by truncation. What exceeds int32 (int64 for wide results) saturates; NaN gives 0."""
+        if x.dtype.kind == "c" and dtype.kind not in "bc":
+            x = x.real
         if not (is_float(x.dtype) and dtype.kind in "iu"):  # integers narrower than a byte follow `ml_dtypes`
             return x.astype(dtype)
         wide = np.iinfo(np.int32 if dtype.itemsize < 4 else dtype)

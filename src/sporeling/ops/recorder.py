@@ -26,7 +26,7 @@ _LARGEST_SHARED_CONSTANT = 16  # elements; small constants are told apart by con
 _LARGEST_CAST_WEIGHTS = 1 << 16  # elements
 _LONGEST_WIDENING = 12  # nodes
 _MOST_SIZES = 1024  # in one tensor that is known only while running
-_RESULTS_IN_A_STEP = 8
+_VALUES_IN_A_STEP, _LETTERS_IN_A_STEP = 8, 256  # a name holds those of all the calls around it
 _ALWAYS_FOLDED = 1024  # numbers; later nodes may need them as sizes or indices
 
 
@@ -52,10 +52,10 @@ class Recorder:
         self._constants: dict[Hashable, Value] = parent._constants if parent else {}
         self.shared: dict[Hashable, Any] = parent.shared if parent else {}  # by all the recorders of one model
 
-    def begin(self, origin: str) -> None:
+    def begin(self, origin: str, operands: int) -> None:
         """What follows translates the model's node of this name."""
         self.origin = origin
-        limits.allowance().steps.spend(1)
+        limits.allowance().steps.spend(1 + operands / _VALUES_IN_A_STEP + len(origin) / _LETTERS_IN_A_STEP)
 
     def nested(self) -> Self:
         limits.allowance().steps.spend(1)
@@ -92,7 +92,7 @@ class Recorder:
         types = op.result_types(*given)
         for check in op.requires(*given):
             self.require(check)
-        limits.allowance().steps.spend((1 + len(types)) / _RESULTS_IN_A_STEP)
+        limits.allowance().steps.spend((1 + len(types)) / _VALUES_IN_A_STEP)
         for type_ in types:
             if isinstance(type_, TensorType):
                 limits.expect_possible(type_.shape, type_.dtype)

@@ -8,13 +8,15 @@ from sporeling.graph.types import FLOAT32
 from sporeling.ops.windows import Conv, Pool, Window
 from sporeling.passes.rewriter import Pass, Rewriter
 
+_MOST_PLANES = 256  # each becomes a node
+
 volumes = Pass()
 
 
 @volumes.rule(Conv)
 def stack_planes_as_channels(b: Rewriter, op: Conv, x: Value, weights: Value) -> Value | None:
     """The planes that a window spans are copied side by side, so that the first axis joins the batch."""
-    if type(op) is not Conv or len(op.windows) != 3 or x.dtype != FLOAT32:
+    if type(op) is not Conv or len(op.windows) != 3 or x.dtype != FLOAT32 or op.windows[0].size > _MOST_PLANES:
         return None
     (first, *others), shape = op.windows, op.infer(x.tensor, weights.tensor).shape
     batch, _, height, width, channels = x.shape

@@ -133,7 +133,7 @@ class _Frame:
         return self.b.apply(ListMake(item.dtype)) if isinstance(item, ListType) else item
 
     def run(self, step: Step) -> None:
-        self.b.begin(step.name)
+        self.b.begin(step.name, len(step.inputs))
         try:
             inputs = tuple(map(self.read, step.inputs))
             operator = step.operator

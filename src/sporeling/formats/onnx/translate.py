@@ -17,6 +17,7 @@ from sporeling.formats.onnx.tensors import Tensors
 from sporeling.formats.onnx.types import declared_type
 from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Type, Value
+from sporeling.limits import allowance
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.custom import Kernels, apply_kernel
 
@@ -24,6 +25,7 @@ Scope = Mapping[str, Value | None]
 
 # What arithmetic on nonsensical attributes and shapes raises.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, MemoryError, StopIteration)
+_ITEM_BYTES = 32  # of a number in a list
 _SINGLE = {AttributeProto.FLOAT: "f", AttributeProto.INT: "i", AttributeProto.STRING: "s", AttributeProto.TENSOR: "t"}
 _REPEATED = {AttributeProto.FLOATS: "floats", AttributeProto.INTS: "ints", AttributeProto.STRINGS: "strings"}
 
@@ -54,7 +56,7 @@ class Translator:
         Names.note(b, "", ((self.prefix + str(name), scope[name]) for name in (*stored, *names)))
         origin = b.origin
         for node in block.nodes:
-            b.begin(self.prefix + node.name)
+            b.begin(self.prefix + node.name, len(node.inputs) + len(node.captures))
             for name in node.inputs + node.captures:
                 if name not in scope:
                     raise ModelError(f"node {b.origin!r} ({node.operator}) reads {name!r}, which nothing defines")
@@ -166,13 +168,17 @@ class Translator:
                 [declared_type(i.type) for i in side] for side in (attribute.g.input, attribute.g.output)
             )
             return Body(partial(self.run, block, scope, is_branch=attribute.name.endswith("_branch")), inputs, outputs)
-        match value := _value_of(attribute):
+        value = _value_of(attribute)
+        if isinstance(value, list | bytes):  # each call of a function reads it again
+            allowance().arrays.spend(len(value) * (_ITEM_BYTES if isinstance(value, list) else 1))
+        match value:
             case bytes():
                 return value.decode()
             case [bytes(), *_]:
                 return [item.decode() for item in value]
             case TensorProto() | SparseTensorProto():
-                return self.tensors.array(value)
+                allowance().arrays.spend((array := self.tensors.array(value)).nbytes)
+                return array
             case TypeProto():
                 return declared_type(value)
         return value

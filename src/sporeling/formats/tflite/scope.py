@@ -63,7 +63,7 @@ class Scope:
         origin = b.origin
         self.running.append(subgraph)
         for op in subgraph.operators:
-            b.begin(op.name)
+            b.begin(op.name, len(op.inputs))
             with blaming(f"node {op.name!r} ({op.kind})"):
                 results = self._translate(b, op, [read(tensor) if tensor else None for tensor in op.inputs])
             for tensor, result in zip(op.outputs, results):
