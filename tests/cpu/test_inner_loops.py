@@ -12,6 +12,9 @@ from sporeling.backends.cpu.target import GENERIC, target_for
 from sporeling.ops.low_precision import IntegerMatMul
 from sporeling.ops.products import Attention
 from sporeling.ops.windows import Conv, Window
+from sporeling.passes import optimize
+from sporeling.passes.precision import Choice
+from sporeling.session.wishes import wishes_for
 from tests.cpu.cases import Variant, sample
 from tests.cpu.test_compact_weights import compact
 from tests.cpu.test_integer_products import POINT, SAME3, conv, levels, requantized, weights_of
@@ -87,8 +90,16 @@ def test_no_loop_of_an_integer_network_touches_the_stack(cpu):
     sum_loops([network("int8")], target_for("aarch64-linux-gnu", cpu))
 
 
+@pytest.mark.parametrize(("cpu", "is_halved"), [("cortex-a76", True), ("cortex-a72", False)])
+def test_fp16_computes_a_large_pointwise_layer_in_half_precision_where_it_can(cpu, is_halved):
+    target, weights = target_for("aarch64-linux-gnu", cpu), sample(256, 1, 1, 128)
+    graph = Variant().graph(lambda b, x: b.apply(Conv((POINT, POINT)), x, b.constant(weights)), sample(1, 28, 28, 128))
+    loops = sum_loops([optimize(graph, wishes_for(target, lambda _: Choice("fp16"), {}))], target)
+    assert {".h[" in line for loop in loops for line in loop.multiplies} == {is_halved}
+
+
 def test_no_loop_of_32_bit_arm_touches_the_stack():
-    graphs = [network("float32"), *(product(kind, rows) for kind in ("float32", "int8") for rows in (1, 96))]
+    graphs = [each for kind in ("float32", "int8") for each in (network(kind), product(kind, 1), product(kind, 96))]
     sum_loops(graphs, target_for("arm-linux-gnueabihf", "cortex-a7"))
 
 

@@ -54,7 +54,8 @@ class Sliding:
         return self.layer.op.function if isinstance(self.layer.op, Pool) else "product"
 
     def compute(self, k: Kernel, source: Source, sink: Sink, ys: Span, xs: Span) -> None:
-        down, size = self.layer.windows[0], _block_size(self.layer.shape[2], self.weights is None)
+        is_crowded = WIDEST_BLOCK * self._lanes(k) >= k.target.registers * k.target.lanes
+        down, size = self.layer.windows[0], _block_size(self.layer.shape[2], self.weights is None or is_crowded)
         lines, blank = (
             k.scratch(down.size, INT64),
             (k.stack if k.target.is_x86 else k.scratch)(self._lanes(k), self._dtype),
@@ -171,6 +172,7 @@ class _Lines:
 def _vectors_per_pixel(target: Target, layer: Layer) -> int:
     """Arm's short vectors go in pairs if the registers allow: a line's addresses then cost half as much."""
     fits = 2 * (WIDEST_BLOCK + layer.windows[1].size + _SPARE_VECTORS) <= target.registers
+    fits = fits or (layer.is_integer and target.isa == "neon32")  # it would load four bytes by way of the stack
     return 2 if target.multiplies_by_lane and fits and layer.outputs >= 2 * target.lanes else 1
 
 
@@ -194,8 +196,8 @@ def _taps_inside(k: Kernel, window: Window, first: Index, length: Index) -> Span
     return Span(start, stop)
 
 
-def _block_size(width: Dim, is_pool: bool) -> int:
-    most = WIDEST_BLOCK // 2 if is_pool else WIDEST_BLOCK
+def _block_size(width: Dim, is_short: bool) -> int:
+    most = WIDEST_BLOCK // 2 if is_short else WIDEST_BLOCK
     if not isinstance(width, int):
         return most
     return -(-width // -(-width // most)) if width else 1

@@ -156,7 +156,10 @@ class _Inputs:
         if not self._target.multiplies_by_lane:
             return self._flipped(self._rows[row].load(step, lanes, stride=0))
         if step % lanes == 0:
-            self._loaded[row] = self._flipped(self._rows[row].load(step, lanes, min(self._steps - step, lanes)))
+            count = min(self._steps - step, lanes)
+            words = self._rows[row].load(step, count)
+            picks = [lane if lane < count else -1 for lane in range(lanes)]
+            self._loaded[row] = self._flipped(words.splat(lanes) if count == 1 else words.shuffle(picks))
         self._loaded[row] = words = self._loaded[row].function.withheld(self._loaded[row])
         return self._arithmetic.spread(words, step % lanes)
 
