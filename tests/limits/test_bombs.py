@@ -140,6 +140,19 @@ def test_a_size_nested_deeper_than_pythons_stack(device):
 
 
 @pytest.mark.slow
+def test_weights_of_more_than_two_gigabytes(tmp_path):
+    count = 600_000_000
+    with (tmp_path / "weights").open("wb") as file:  # sparse, but for its last number
+        file.seek(4 * count - 4)
+        file.write(np.float32(7).tobytes())
+    model = graph("y = Gather(w, x)", "int64[1] x")
+    weight = model.graph.initializer.add(name="w", data_type=1, dims=[count], data_location=1)
+    weight.external_data.add(key="location", value="weights")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    assert sporeling.Session(tmp_path / "model.onnx", devices=["reference"]).run([np.int64([-1])])["y"] == 7
+
+
+@pytest.mark.slow
 def test_forty_thousand_nodes_from_functions():
     calls = chain("{new} = local.f({old})", 200)
     function = f"{onnx_bombs.FUNCTION} f (x) => (last) {{ {chain('{new} = Sin({old})', 200)} }}"

@@ -90,7 +90,7 @@ class Function:
 
 
 def check_calls(main: Block, functions: Mapping[FunctionKey, Function]) -> None:
-    """Functions are inlined, which must come to an end. It is the inlined nodes that count."""
+    """Functions are inlined, which must come to an end."""
     sizes: dict[FunctionKey, int] = {}
 
     def size(block: Block, callers: tuple[FunctionKey, ...]) -> int:
@@ -107,7 +107,8 @@ def check_calls(main: Block, functions: Mapping[FunctionKey, Function]) -> None:
     total, allowed = size(main, ()) if functions else stored, _INLINED + _INLINED_PER_NODE * stored
     if total > allowed:
         raise limits.LimitError(f"with its functions inlined the model has {total} nodes, and its limit is {allowed}")
-    limits.count_nodes(total)
+    limits.expect_few_nodes(total)
+    limits.count_nodes(max(stored, total // 4))  # inlined nodes cost the file nothing, so they earn fewer steps
 
 
 def _arrange(
