@@ -96,7 +96,7 @@ def test_dimensions_follow_pythons_arithmetic():
 
 
 @pytest.mark.parametrize(
-    ("length", "complaint"), [(2**32, "too large"), (2**22, "out of memory"), (2**62, "too large")]
+    ("length", "complaint"), [(2**32, "too large"), (2**22, "the limit on a tensor"), (2**62, "too large")]
 )
 def test_an_impossible_size_is_an_error(length, complaint):
     def model(b, x, count):
@@ -109,10 +109,15 @@ def test_an_impossible_size_is_an_error(length, complaint):
     assert_same(program.run([ones(1, 1), np.array(2)], context), [-ones(2, 2048)])
 
 
-def test_an_output_that_cannot_be_allocated_is_an_error():
-    program = CpuBackend().compile(build(lambda b, x: [b.expand(x, [2**24, 2**24])], floats(1, 1)))
-    with pytest.raises(RunError, match="no memory"):
-        program.run([ones(1, 1)], Context())
+@pytest.mark.parametrize(("axes", "complaint"), [([], "no memory for the outputs"), ([0, 1, 2], "out of memory")])
+def test_a_result_that_cannot_be_allocated_is_an_error(axes, complaint):
+    def model(b, x):
+        return [b.reduce("sum", b.map("clip", x, b.unsqueeze(x, [1]), b.unsqueeze(x, [1, 2])), axes)]
+
+    program, context = CpuBackend().compile(build(model, floats(dims.symbol()))), Context()
+    with pytest.raises(RunError, match=complaint):
+        program.run([ones(2**17)], context)
+    assert program.run([ones(2)], context)[0].sum() == 8
 
 
 @pytest.mark.parametrize(("assumed", "kind"), [(False, InputError), (True, AssumptionFailed)])

@@ -78,6 +78,12 @@ def test_a_complex_number_is_cast_by_its_real_part():
     assert sporeling.Session(content).run(feeds)["y0"].tolist() == [2]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_signalling_nan_gives_no_warning():
+    content, feeds = one_node("Div", [floats(2), Fixed(np.uint32([0x7F800001]).view(np.float32))])
+    assert np.isnan(sporeling.Session(content).run(feeds)["y0"]).all()
+
+
 def test_interpolated_truth_values():
     inputs = [np.ones(2, bool), None, None, Fixed([4])]
     assert "only numbers" in refusal(one_node("Resize", inputs, mode="linear")[0])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from importlib import import_module
 
+import numpy as np
+
 from sporeling import limits
 from sporeling.errors import InputError, ModelError, UnsupportedError
 from sporeling.formats.model import Model, ReadOptions, Source
@@ -31,6 +33,6 @@ def read_model(source: Source, options: ReadOptions | None = None) -> Model:
     name, options = format_of(source.data), options or ReadOptions()
     if options.signature is not None and name != "tflite":
         raise InputError(f"the model has no signature {options.signature!r}: only TFLite models have signatures")
-    with limits.within(limits.Allowance(len(source.data))):
+    with limits.within(limits.Allowance(len(source.data))), np.errstate(all="ignore"):  # a file holds any numbers
         model: Model = import_module(f"{__name__}.{name}").read(source, options)
     return model

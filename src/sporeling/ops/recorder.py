@@ -195,7 +195,8 @@ class Recorder:
             if len(arrays) == len(inputs) and not op.symbols:
                 allowed = max(_LARGEST_GROWN_CONSTANT, 4 * sum(array.size for array in arrays))
                 if all(isinstance(t.size, Expr) or t.size <= allowed for t in tensors):
-                    return (results := _within_allowance(op, inputs, tensors)) and tuple(map(self.constant, results))
+                    results = _within_allowance(op, inputs, tensors)
+                    return None if results is None else tuple(map(self.constant, results))
             elif len(tensors) == 1 and (folded := fold_dims(op, inputs, tensors[0])) is not None:
                 return (self.from_dims(folded.flat, folded.shape, tensors[0].dtype),)
         except (RunError, MemoryError):

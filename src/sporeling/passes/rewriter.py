@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from sporeling.errors import ModelError
 from sporeling.graph import Check, Dim, Graph, Node, NotStatic, Op, TensorType, Type, UnknownType, Value
 from sporeling.ops.builder import GraphBuilder
@@ -58,7 +60,8 @@ class Pass:
 
     def __call__(self, graph: Graph) -> Graph:
         """Rewrite this graph, and not those nested in it. If no rule applies, the very same graph comes back."""
-        return Rewriter(graph, self).rebuild()
+        with np.errstate(all="ignore"):  # rules compute with constants, which may be any numbers
+            return Rewriter(graph, self).rebuild()
 
 
 class Rewriter(GraphBuilder):
