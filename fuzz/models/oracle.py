@@ -26,6 +26,7 @@ from sporeling.ops import interpret as interpreter
 from sporeling.ops import recorder
 from sporeling.ops.elementwise import Cast, Elementwise, Map, Quantize, Where
 from sporeling.ops.interpret import apply_reference, interpret
+from sporeling.ops.numpy_math import widen
 from sporeling.ops.products import MatMul
 from sporeling.ops.reduction import Accumulate, Normalize, Reduce, Softmax
 from sporeling.ops.windows import Conv, Pool
@@ -33,6 +34,7 @@ from sporeling.ops.windows import Conv, Pool
 _UNITS = 8  # in the last place: the error of the worst approximation in the kernels, erf's
 _MOST_RUNS = 64  # with noise; they are made only while an element is unexplained
 _QUICK_RUNS = 8  # later ones read the model again, so that the constants that this folds have noise too
+_UNROUNDED_RUN = _QUICK_RUNS - 1
 _EXACT = {"min", "max", "neg", "abs", "sign", "clip", "relu", "floor", "ceil", "trunc", "rint", "round_away", "fmod"}
 _CANCELLING = {"add", "sub", "gelu", "hard_swish", "hard_sigmoid"}  # their error follows the operands, not the result
 _SELECTING = {"TopK", "Compress", "Gather", "GatherElements", "GatherND", "Pad", "Concat", "Unique"}
@@ -63,18 +65,15 @@ class Oracle:
         return None
 
     def _noisy_run(self, number: int) -> list[Any]:
-        """Runs come in pairs with opposite noise, so that one of each pair crosses any step that is near."""
         if number == len(self._noisy):
-            noise = _Noise(np.random.default_rng(number // 2), (-1) ** number)
-            with (
-                mock.patch.object(interpreter, "apply_reference", noise.apply),
-                mock.patch.object(recorder, "apply_reference", noise.apply),
-            ):
-                try:
+            apply = _unrounded if number == _UNROUNDED_RUN else _Noise(number).apply
+            try:
+                with mock.patch.object(recorder, "apply_reference", apply):
                     graph = self._graph if number < _QUICK_RUNS else _read(*self._source).graph
+                with mock.patch.object(interpreter, "apply_reference", apply):
                     self._noisy.append(interpret(graph, self._arguments))
-                except Error:  # the noise changed a size or an index
-                    self._noisy.append(list(self.expected.values()))
+            except Error:  # the noise changed a size or an index
+                self._noisy.append(list(self.expected.values()))
         return self._noisy[number]
 
 
@@ -111,9 +110,16 @@ def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where(_same(a, b), 0, gap)
 
 
+def _unrounded(op: Op, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """A fused kernel keeps in float32 what the model stores in half precision between its nodes."""
+    return apply_reference(op, [widen(x) if _holds_floats(x) else x for x in arguments])
+
+
 class _Noise:
-    def __init__(self, numbers: np.random.Generator, sign: int) -> None:
-        self._numbers, self._sign = numbers, sign
+    """Runs come in pairs with opposite noise, so that one of each pair crosses any step that is near."""
+
+    def __init__(self, run: int) -> None:
+        self._numbers, self._sign = np.random.default_rng(run // 2), (-1) ** run
         self._levels: list[np.ndarray] = []  # bytes that were widened
 
     def apply(self, op: Op, arguments: Sequence[Any]) -> tuple[Any, ...]:

@@ -48,3 +48,16 @@ def test_one_infinite_row_times_compact_weights(dtype):
 
 def test_minus_infinity_to_the_power_of_a_half():
     check("(float[2] x) => (float[2] y) <float half = {0.5}> { y = Pow(x, half) }", x=[-np.inf, 4])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "gate = HardSigmoid<alpha = 0.16666667, beta = 0.5>(x) y = Mul(x, gate)",
+        "half = Mul(x, a) y = Mul(half, b)",
+        "sum = ReduceSum(x) y = Mul(sum, third)",
+    ],
+)
+def test_float64_constants_are_not_taken_for_their_float32_neighbours(nodes):
+    constants = "double a = {0.5}, double b = {2.0000001}, double third = {0.3333333}"
+    check(f"(double[3] x) => (double[?] y) <{constants}> {{ {nodes} }}")

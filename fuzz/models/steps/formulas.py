@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from fuzz.models.grower import Grower, step
 from fuzz.models.shapes import fixed, least, need, product
 from fuzz.models.sketch import Tensor
@@ -15,7 +17,8 @@ def _same(g: Grower, x: Tensor) -> Tensor:
 def _number(g: Grower, x: Tensor, number: float) -> Tensor:
     """A scalar whose shape may add axes to the result."""
     rank = g.pick(0, 0, 0, 0, 1, x.rank, x.rank + g.chance(0.3))
-    return g.constant(g.numbers.uniform(1, 1, (1,) * rank) * g.near(number), x.dtype)
+    number = np.float32(number) if g.chance(0.3) else number  # as a float64 model may have it from an exporter
+    return g.constant(np.full((1,) * rank, g.near(number)), x.dtype)
 
 
 def _over(g: Grower, x: Tensor, number: float) -> Tensor:

@@ -13,15 +13,15 @@ from functools import wraps
 from typing import Any, TypeAlias
 
 from sporeling.graph import Value
-from sporeling.graph.types import is_float
+from sporeling.graph.types import FLOAT64, is_float
 from sporeling.ops.elementwise import Map
 from sporeling.ops.reduction import Reduce
 from sporeling.passes.facts import inputs_of, scalar
 from sporeling.passes.rewriter import Pass, Rewriter
 
-_TOLERANCE = {2: 1e-3}  # by the bytes in a float
-_WIDE_TOLERANCE = 5e-6  # constants are written down with six digits or more
-_ROUNDING = 2e-7
+# By the bytes in a float. Constants are written down with six digits or more, but float64 is there for the others.
+_TOLERANCE = {2: 1e-3, 4: 5e-6, 8: 1e-15}
+_ROUNDING, _ROUNDING_OF_FLOAT64 = 2e-7, 4e-16
 _MOST_FACTORS = 8
 _COMMUTATIVE = ("add", "min", "max")
 
@@ -40,7 +40,8 @@ class Factors:
     def multiply(self, b: Rewriter, result: Value) -> Value:
         for value, power in self.items:
             result = b.map("mul" if power == 1 else "div", result, value)
-        return result if abs(self.coefficient - 1) < _ROUNDING else b.map("mul", result, self.coefficient)
+        is_one = abs(self.coefficient - 1) < (_ROUNDING_OF_FLOAT64 if result.dtype == FLOAT64 else _ROUNDING)
+        return result if is_one else b.map("mul", result, self.coefficient)
 
 
 def factorize(b: Rewriter, value: Value) -> Factors:
@@ -71,7 +72,7 @@ def _is_moderate(number: float) -> bool:
 
 
 def is_close(number: float | None, wanted: float, like: Value) -> bool:
-    tolerance = _TOLERANCE.get(like.dtype.itemsize, _WIDE_TOLERANCE)
+    tolerance = _TOLERANCE.get(like.dtype.itemsize, 0)
     return number is not None and math.isclose(number, wanted, rel_tol=tolerance)
 
 
