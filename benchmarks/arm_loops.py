@@ -67,6 +67,8 @@ def main() -> None:
     parser.add_argument("--show", action="store_true", help="print the loops that touch the stack or are under 90%%")
     arguments = parser.parse_args()
     target = target_for(arguments.target, arguments.cpu)
+    if target.is_x86 or target.object_format == "mach-o":
+        parser.error("the target must be Arm, and not Apple's, whose assembly has another syntax")
     models = _MODELS if target.architecture == "aarch64" else ()
     if models and not shutil.which(arguments.mca):
         parser.error(f"{arguments.mca} is not installed")

@@ -21,7 +21,9 @@ def multiply_vector(k: Kernel, block: Block, pixel: Index) -> None:
     # On Arm, narrow weights leave no registers for more than the fewest sums, and 32 bits none for many addresses.
     is_crowded = k.target.multiplies_by_lane and isinstance(panels, CompactPanels | WordPanels)
     streams = max(-(-_SUMS // tile.vectors), 1 if is_crowded else _FEWEST_STREAMS)
-    together = min(2 if k.target.pointer_bytes == 4 else streams, max(bounds(panels.count)[1], 1))
+    if k.target.pointer_bytes == 4:
+        streams = 1 if isinstance(panels, CompactPanels) else 2
+    together = min(streams, max(bounds(panels.count)[1], 1))
     x, out = block.line(block.ys.start) + pixel * block.pitch, k.stack(together * tile.width)
     with k.loop(chosen.start, chosen.stop, together) as first:
         each = [k.minimum(first + index, chosen.stop - 1) for index in range(together)]
