@@ -123,8 +123,13 @@ class Pointer:
         return 1 if may_be_bytes else self.dtype.itemsize
 
     def _read(self, lanes: int) -> Val:
-        text = f"load {type_name(self.dtype, lanes)}, {self}, align {self._alignment}"
-        return self.function.value(text, self.dtype, lanes)
+        f = self.function
+        # Bytes that 32-bit Arm widens as it loads them would pass through the stack, to be aligned.
+        is_hidden = f.target.pointer_bytes == 4 and self.dtype.itemsize == 1
+        if is_hidden and lanes == 4:
+            return f.withheld(self.of(INT32)._read(1).splat(2)).bits_as(self.dtype).resized(lanes)
+        value = f.value(f"load {type_name(self.dtype, lanes)}, {self}, align {self._alignment}", self.dtype, lanes)
+        return f.withheld(value) if is_hidden and lanes == 8 else value
 
     def _write(self, value: Val) -> None:
         self.function.emit(f"store {value}, {self}, align {self._alignment}")

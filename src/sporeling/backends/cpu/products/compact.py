@@ -28,14 +28,10 @@ class CompactPanels(Panels):
 
     def levels(self, elements: Pointer, column: Index) -> list[Val]:
         """A vector for each step that the elements hold."""
-        if is_narrow(elements.dtype):
-            return [widened(elements.load(column, self.tile.lanes))]
-        # 32-bit Arm would load four bytes by way of the stack.
-        if elements.function.target.isa == "neon32" and isinstance(column, int):
-            shorts = elements.function.withheld(elements.load(0, self.tile.width).to(np.dtype(np.int16)))
-            words = shorts.shuffle(range(column, column + self.tile.lanes)).to(INT32)
-        else:
-            words = elements.load(column, self.tile.lanes).to(INT32)
+        stored = elements.load(column, self.tile.lanes)
+        if is_narrow(stored.dtype):
+            return [widened(stored)]
+        words = stored.to(INT32)
         return [part.to(FLOAT32) for part in ((words & 15, words >> 4) if self.per_element == 2 else (words,))]
 
     def zero_and_scale(self, k: Kernel, panel: Index, block: Index, column: Index) -> tuple[Val, Val]:

@@ -172,7 +172,7 @@ class _Lines:
 def _vectors_per_pixel(target: Target, layer: Layer) -> int:
     """Arm's short vectors go in pairs if the registers allow: a line's addresses then cost half as much."""
     fits = 2 * (WIDEST_BLOCK + layer.windows[1].size + _SPARE_VECTORS) <= target.registers
-    fits = fits or (layer.is_integer and target.isa == "neon32")  # it would load four bytes by way of the stack
+    fits = fits or (layer.is_integer and target.isa == "neon32")  # one instruction widens eight bytes
     return 2 if target.multiplies_by_lane and fits and layer.outputs >= 2 * target.lanes else 1
 
 
