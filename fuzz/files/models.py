@@ -8,7 +8,7 @@ import shutil
 import struct
 import tempfile
 from collections.abc import Hashable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
@@ -115,6 +115,9 @@ def _attempt(model: Any, given: list[Any], device: str) -> tuple[str, Graph | No
             else:
                 session.run(feeds, timeout=_PATIENCE)
                 stage = "ran"
+                for side in (0, 1) if device == "cpu" else ():
+                    with suppress(sporeling.Error):
+                        session.run([_extreme(x, side) for x in feeds], timeout=_PATIENCE)
     except sporeling.Error as error:
         if stage == "refused" and (cause := _want_of_memory(error)):
             raise cause from None  # no limit stood in its way: without the cap, it might have got the memory
@@ -142,6 +145,14 @@ def _feed(port: Port, given: Any) -> Any:
         return given if getattr(given, "shape", None) == shape else np.full(shape, "a b", object)
     is_usable = isinstance(given, np.ndarray) and given.size and not given.dtype.hasobject
     return np.resize(given if is_usable and given.dtype == port.dtype else np.arange(3).astype(port.dtype), shape)
+
+
+def _extreme(x: Any, side: int) -> Any:
+    """As an index, a size or a coordinate, it lies far outside any tensor."""
+    if not isinstance(x, np.ndarray) or x.dtype.kind not in "iuf":
+        return x
+    ends = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    return np.full_like(x, ends.max if side else ends.min)
 
 
 def _is_laborious(graph: Graph) -> bool:
