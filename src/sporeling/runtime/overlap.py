@@ -46,7 +46,7 @@ class Overlap:
 
 def _at_once(aside: Work, here: Work, context: Context) -> tuple[list[Any], list[Any]]:
     # Taken out while it is in use, so that a run which is interrupted as it waits leaves it to its thread.
-    side = context.scratch.pop(Overlap, None) or Context(context.threads, context.parallel_branches)
+    side = context.scratch.pop(Overlap, None) or Context(context.threads, context.parallel_branches, context.cores)
     outcome: list[Any] = []
 
     def work() -> None:
