@@ -16,7 +16,7 @@ from fuzz.models.shrink import describe, shrink
 from fuzz.models.trial import INVALID, trial
 from fuzz.supervisor import Fault, Supervisor, seed_range
 
-_REPORT_EVERY = 250  # models
+_REPORT_EVERY = 100  # models
 
 
 def main() -> int:

@@ -46,9 +46,8 @@ def trial(case: Case, *, with_peer: bool = False) -> Fault | None:
             for run, shared in enumerate(_results(case, alone, threads=threads, parallel_branches=branches)):
                 if changed := [name for name in shared if _bits(shared[name]) != _bits(alone[run][name])]:
                     return Fault("threads", f"run {run}, outputs {changed} change with {threads} threads")
-    for run, (oracle, results) in enumerate(
-        zip(oracles, _peer_results(case) if with_peer and not case.is_wild else ())
-    ):
+    peer = _peer_results(case) if with_peer and not case.is_wild else []
+    for run, (oracle, results) in enumerate(zip(oracles, peer)):
         if objection := oracle.objection(results, _PEER_SLACK):
             return Fault("peer", f"run {run}, ONNX Runtime's {objection}")
     return None
@@ -112,7 +111,7 @@ def _poisoned_memory() -> Iterator[None]:
 
 
 def _peer_results(case: Case) -> list[Feeds]:
-    """None if ONNX Runtime does not take the model."""
+    """Empty if ONNX Runtime does not take the model."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

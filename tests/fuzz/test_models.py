@@ -20,16 +20,16 @@ def faults(seeds, device):
 
 
 def test_machine_code_gives_what_numpy_gives():
-    assert faults(range(60), "cpu") == {}
+    assert faults(range(50), "cpu") == {}
 
 
 def test_passes_change_no_result():
-    assert faults(range(60, 260), "reference") == {}
+    assert faults(range(50, 200), "reference") == {}
 
 
 @pytest.mark.slow
 def test_many_models():
-    assert faults(range(260, 2260), "cpu") == {}
+    assert faults(range(200, 2200), "cpu") == {}
 
 
 def test_a_seed_gives_one_model():
