@@ -8,7 +8,7 @@ demo: $(VENV)/.has-images
 	$(BIN)/sporeling demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n 2 -m 'not slow'
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check .

@@ -99,7 +99,7 @@ def test_what_does_not_fit_is_named(square, device):
         },
         "no output 'z'": {"z": buffer(device, x)},
         "shares memory": {"y": Tensor(good.memory.get_sub_region(0, x.nbytes), x.shape)},
-        "must be a sporeling.opencl.Tensor, got ndarray": {"y": x},
+        "or a sporeling.opencl.Tensor, got list": {"y": x.tolist()},
         "may not write": {"y": buffer(device, x, cl.mem_flags.READ_ONLY)},
     }
     for message, out in bad_runs.items():
