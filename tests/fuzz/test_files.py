@@ -13,8 +13,9 @@ from fuzz.files import search
 from fuzz.files.seeds import Seed, seeds
 from fuzz.files.trees import CODECS
 from fuzz.supervisor import Supervisor
+from tests.ms import writer
 from tests.ms.test_cases import recorded
-from tests.onnx.models import Fixed, floats, one_node
+from tests.onnx.models import ML, Fixed, floats, one_node
 
 QUICK = [kind for kind in search.PARSERS if kind != "onnx-spec"]  # collecting ONNX's own cases takes seconds
 ROOT = Path(__file__).parents[2]
@@ -82,6 +83,28 @@ def test_a_complex_number_is_cast_by_its_real_part():
 def test_a_signalling_nan_gives_no_warning():
     content, feeds = one_node("Div", [floats(2), Fixed(np.uint32([0x7F800001]).view(np.float32))])
     assert np.isnan(sporeling.Session(content).run(feeds)["y0"]).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_complex_exponent_gives_no_warning():
+    content, feeds = one_node("Pow", [np.float32([3]), Fixed([2], np.complex64)])
+    assert sporeling.Session(content).run(feeds)["y0"].tolist() == [9]
+
+
+def test_a_box_with_a_negative_aspect_ratio():
+    image = np.ones((1, 2, 2, 1), np.float32)
+    file = writer.one_node("PriorBox", image, image, min_sizes=[1], aspect_ratios=[-2], variances=[1] * 4)
+    assert "do not fit" in refusal(file.to_bytes())
+
+
+def test_a_vast_map():
+    content, _ = one_node("CastMap", [floats(1)], domain=ML, map_form="SPARSE", max_map=2**31)
+    assert "the file accounts for" in refusal(content)
+
+
+def test_an_attribute_whose_name_is_no_text():
+    content, _ = one_node("ReduceSum", [floats(2, 2), np.int64([0])], _other=1)
+    assert "do not fit" in refusal(content.replace(b"_other", b"_othe\xee"))
 
 
 def test_interpolated_truth_values():

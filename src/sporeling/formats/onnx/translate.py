@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from sporeling.errors import ModelError, UnsupportedError
 from sporeling.formats.names import Names
@@ -21,6 +21,7 @@ from sporeling.limits import allowance
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.custom import Kernels, apply_kernel
 
+T = TypeVar("T")
 Scope = Mapping[str, Value | None]
 
 # What arithmetic on nonsensical attributes and shapes raises.
@@ -81,17 +82,14 @@ class Translator:
             assume_real(b, inputs if node.operator == "If" else present.values())
 
         def translate(b: GraphBuilder, values: Sequence[Value]) -> list[Value]:
-            try:
-                convert = self._convert_to_kernel if node.operator in self.kernels else self._convert
-                return convert(b, node, visible | dict(zip(present, values)))
-            except _MALFORMED as error:
-                raise ModelError(f"its attributes and inputs do not fit together ({error})") from error
+            convert = self._convert_to_kernel if node.operator in self.kernels else self._convert
+            return _unless_malformed(lambda: convert(b, node, visible | dict(zip(present, values))))
 
         def late_types() -> list[Type]:
             from sporeling.formats.onnx import schemas
 
             assume_real(b, present.values())
-            return schemas.guess_types(node, self._resolved(node), self.versions, inputs)
+            return _unless_malformed(lambda: schemas.guess_types(node, self._resolved(node), self.versions, inputs))
 
         try:
             return b.attempt(node.proto.op_type, translate, list(present.values()), late_types)
@@ -182,6 +180,13 @@ class Translator:
             case TypeProto():
                 return declared_type(value)
         return value
+
+
+def _unless_malformed(work: Callable[[], list[T]]) -> list[T]:
+    try:
+        return work()
+    except _MALFORMED as error:
+        raise ModelError(f"its attributes and inputs do not fit together ({error})") from error
 
 
 def _value_of(attribute: AttributeProto) -> Any:

@@ -147,7 +147,7 @@ class Tensor:
             if data is None or data.size * block != math.prod(self.shape):
                 raise ModelError(f"expected a constant for each block of {block} elements")
             expect_modest(self.shape, dtype, data.nbytes + len(self._subgraph.file.buffer(self._buffer)))
-            return data.astype(dtype).ravel().repeat(block).reshape(self.shape)
+            return data.real.astype(dtype).ravel().repeat(block).reshape(self.shape)
 
         zero = np.zeros((), self.dtype) if details.scalar(1, np.int32) < 0 else spread(1, self.dtype)
         return Quantization(spread(0, np.dtype(np.float32)), zero)

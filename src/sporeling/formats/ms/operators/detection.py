@@ -92,7 +92,7 @@ def prior_boxes(
     sizes = []
     for index, small in enumerate(min_sizes):
         squares = [small, math.sqrt(small * max_sizes[index])] if max_sizes else [small]
-        sizes += [(side, side) for side in squares] + [(small * r**0.5, small / r**0.5) for r in ratios[1:]]
+        sizes += [(side, side) for side in squares] + [(small * math.sqrt(r), small / math.sqrt(r)) for r in ratios[1:]]
     steps = (step_w or (image_size_w or width) / columns, step_h or (image_size_h or height) / rows)
     reach = np.array(sizes) / steps / 2
     xs = b.map("mul", b.reshape(b.iota(columns, FLOAT32), (-1, 1, 1)), b.constant([1, 0, 1, 0], FLOAT32))

@@ -69,7 +69,7 @@ def mean(b: GraphBuilder, first: Value, *others: Value) -> Value:
 @converter("Pow")
 def power(b: GraphBuilder, x: Value, y: Value) -> Value:
     # A float cannot hold every integer, and the sign of a power hangs on the exponent's last bit.
-    fits = y.data is not None and np.array_equal(y.data.astype(x.dtype).astype(y.dtype), y.data)
+    fits = y.data is not None and np.array_equal(y.data.real.astype(x.dtype).real.astype(y.dtype), y.data)
     common = x.dtype if fits or x.dtype == y.dtype else FLOAT64 if is_float(x.dtype) or is_float(y.dtype) else np.int64
     return b.cast(b.map("pow", b.cast(x, common), b.cast(y, common)), x.dtype)
 

@@ -12,9 +12,12 @@ from sporeling.formats.onnx.converters.reductions import REDUCTIONS
 from sporeling.formats.onnx.registry import MAP_VALUES, Floats, Ints, Strings, choose, converter, one_of
 from sporeling.graph import Array, Check, Value, dims
 from sporeling.graph.types import FLOAT32, INT64, STRING, is_float
+from sporeling.limits import expect_modest
 from sporeling.ops.builder import GraphBuilder
 from sporeling.ops.classical import DictToRow, RowsToDicts
 from sporeling.ops.text import Find
+
+_WORDS_IN_A_KEY = 8  # what a Python number takes, with its place in a tuple
 
 
 def rows(b: GraphBuilder, x: Value) -> Value:
@@ -165,4 +168,5 @@ def cast_map(
 ) -> Value:
     dtype: Any = choose("cast_to", cast_to, {"TO_FLOAT": FLOAT32, "TO_INT64": INT64, "TO_STRING": STRING})
     is_sparse = one_of("map_form", map_form, "DENSE", "SPARSE") == "SPARSE"
+    expect_modest([max_map * is_sparse, _WORDS_IN_A_KEY], INT64)
     return b.apply(DictToRow(dtype, tuple(range(max_map)) if is_sparse else None), x)

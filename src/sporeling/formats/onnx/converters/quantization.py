@@ -63,7 +63,7 @@ def quantize(
     def compute(x: Value, scale: Value, zero: Value) -> Value:
         if is_float(zero.dtype):
             level = widened(b, b.map("div", x, scale))
-            is_zero = zero.data is not None and not zero.data.astype(FLOAT32).any()
+            is_zero = zero.data is not None and not zero.data.real.astype(FLOAT32).any()
             level = level if is_zero else b.map("add", level, b.cast(zero, level.dtype))
             return converted(b, level, zero.dtype, saturate=saturate)
         if division.itemsize < 4:
