@@ -177,3 +177,11 @@ def test_a_pickle_of_the_first_version_still_opens():
     session = pickle.loads((Path(__file__).parent / "pickles/version1.pickle").read_bytes())
     assert session.inputs[0].shape == (1, 3)
     assert {name: x.tolist() for name, x in session.run([X]).items()} == {"p": [[11, 14]], "y": [[111, 214]]}
+
+
+def test_closing_does_not_wait_for_a_run_that_was_interrupted_as_it_began():
+    session = Session(AFFINE)
+    session.run([X])
+    session._gate.idle.pop()
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(session.close).result(PATIENCE) is None

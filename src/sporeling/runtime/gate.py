@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import time
+from _weakref import ref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -22,7 +23,9 @@ class Gate:
 
     def __init__(self, new_context: Callable[[], Context]) -> None:
         self.idle: list[Context] = []
-        self.contexts: list[Context] = []
+        self._known: list[
+            ref[Context]
+        ] = []  # weakly: Ctrl-C can make a run drop its context, and none may wait for that
         self._new_context = new_context
         self._turn = Turn("the session")
         self._returns = self.idle  # where the contexts go back to
@@ -30,6 +33,10 @@ class Gate:
         self.repair: Callable[[], None] | None = None  # a forked child calls it before it lets anything in
         self._needs_repair = False
         survivors.add(self)
+
+    @property
+    def contexts(self) -> list[Context]:
+        return [context for known in self._known if (context := known()) is not None]
 
     def admit(self) -> tuple[list[Context], Context]:
         """A context, and the list to give it back to."""
@@ -40,7 +47,7 @@ class Gate:
             try:
                 return self.idle, self.idle.pop()
             except IndexError:
-                self.contexts.append(context := self._new_context())
+                self._known.append(ref(context := self._new_context()))
                 return self.idle, context
 
     @contextmanager
@@ -56,16 +63,16 @@ class Gate:
             try:
                 self._gather(home, gathered)
                 if closing and not self._is_closed:
-                    self._is_closed, self.contexts = True, []
+                    self._is_closed, self._known = True, []
                     del self._new_context  # it may hold an arena
                 yield
             finally:
-                home += [context for context in gathered if context in self.contexts]
+                home += gathered if self._known else []
                 self.idle = home
 
     def forget(self) -> None:
         """Inside `alone`: free the memory that runs have kept for the next."""
-        self.contexts = []
+        self._known = []
 
     def check_open(self) -> None:
         if self._is_closed:
@@ -78,7 +85,7 @@ class Gate:
             self.idle.clear()
         kept = [context for context in self.contexts if context in self.idle or context.thread == me]
         abandon([context for context in self.contexts if context not in kept])
-        self.contexts = kept
+        self._known = list(map(ref, kept))
 
     def _prepare(self) -> None:
         self.check_open()

@@ -93,12 +93,14 @@ class Running:
             self._source.name_in(error)
             raise
         finally:
-            if steer is not None:
-                steer(None)
-            if timeout is not None:
-                context.reset()
-            context.watcher, context.thread = None, 0
-            idle.append(context)
+            try:
+                if steer is not None:
+                    steer(None)
+                if timeout is not None:
+                    context.reset()
+            finally:
+                context.watcher, context.thread = None, 0
+                idle.append(context)
 
     def _arguments(self, feeds: Any) -> tuple[list[Any], Shapes, bool]:
         by_name = type(feeds) is dict
