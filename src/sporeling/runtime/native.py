@@ -107,7 +107,7 @@ class NativeProgram:
 
     def _state_in(self, context: Context) -> State:
         """A state in an arena is not kept under the usual key, since each run has to set its words again."""
-        lender = context.arena and context.arena._lend(self._heap)
+        lender = context.arena._lend(self._heap) if context.arena else None
         key = self if lender is None else (self, lender)
         if (state := context.scratch.get(key)) is None:
             state = context.scratch[key] = self._new_state(context, lender)
