@@ -32,6 +32,7 @@ from sporeling.ops.reduction import Accumulate, Normalize, Reduce, Softmax
 from sporeling.ops.windows import Conv, Pool
 
 _UNITS = 8  # in the last place: the error of the worst approximation in the kernels, erf's
+_WINOGRAD_GROWTH = 2  # its largest transforms lose a decimal digit, a little more than `_UNITS`
 _MOST_RUNS = 64  # with noise; they are made only while an element is unexplained
 _QUICK_RUNS = 8  # later ones read the model again, so that the constants that this folds have noise too
 _UNROUNDED_RUN = _QUICK_RUNS - 1
@@ -143,8 +144,9 @@ class _Noise:
         noise = (noise + np.copysign(1, noise)) / 2  # never near 0, so that few runs are enough
         shaken = y.astype(np.float64) + noise * reach
         shaken = np.where(np.abs(shaken) > float(own.max), y.astype(np.float64), shaken)
-        # Kernels flush subnormal numbers, and the sign of a zero is free.
-        is_lost = np.abs(shaken) < 2 * float(working.smallest_normal)
+        # Kernels flush subnormal numbers, a sum may cancel exactly, and the sign of a zero is free.
+        has_cancelled = (np.abs(y.astype(np.float64)) < reach) & (np.abs(noise) > 0.85)
+        is_lost = has_cancelled | (np.abs(shaken) < 2 * float(working.smallest_normal))
         return np.asarray(np.where(is_lost, np.copysign(0, noise), shaken)).astype(y.dtype)
 
 
@@ -178,7 +180,7 @@ def _scale(op: Op, arguments: Sequence[Any], y: np.ndarray) -> np.ndarray:
     if isinstance(op, MatMul | Reduce | Accumulate | Pool | Conv):
         terms = _size(op.reference(*sizes))
         if isinstance(op, Conv) and math.prod(sizes[1].shape[1:-1]) > 1:  # Winograd's error is that of a whole tile
-            terms = terms.max(tuple(range(1, y.ndim - 1)), keepdims=True, initial=0)
+            terms = _WINOGRAD_GROWTH * terms.max(tuple(range(1, y.ndim - 1)), keepdims=True, initial=0)
         count = y.shape[op.axis] if isinstance(op, Accumulate) else sizes[0].size / max(y.size, 1)
         return terms * _growth(sizes[0].shape[-1] if isinstance(op, MatMul) else count)
     return np.asarray(max(size.max(initial=0) for size in (_size(y), *sizes[:1])))

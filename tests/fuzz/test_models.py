@@ -89,3 +89,10 @@ def test_an_exact_result_must_be_exact(result):
     model, feeds = one_node("Abs", [f32([-1, 2])])
     assert objection(model, feeds, f32([1, 2])) is None
     assert objection(model, feeds, result)
+
+
+def test_a_sum_may_cancel_exactly():
+    model = parsed("m (float[2] a, float[2] b) => (bool[2] y) { rest = Sub(a, b) y = Cast<to = 9>(rest) }")
+    feeds = {"a": f32([1, 1]), "b": f32([1.0000001, 1.001])}
+    assert objection(model.SerializeToString(), feeds, np.array([False, True])) is None
+    assert objection(model.SerializeToString(), feeds, np.array([True, False]))
