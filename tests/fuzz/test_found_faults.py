@@ -61,3 +61,9 @@ def test_minus_infinity_to_the_power_of_a_half():
 def test_float64_constants_are_not_taken_for_their_float32_neighbours(nodes):
     constants = "double a = {0.5}, double b = {2.0000001}, double third = {0.3333333}"
     check(f"(double[3] x) => (double[?] y) <{constants}> {{ {nodes} }}")
+
+
+def test_hard_sigmoid_of_float16_is_0_at_minus_3():
+    stored = {name: np.float16(number) for name, number in {"zero": 0, "three": 3, "six": 6}.items()}
+    nodes = "shifted = Add(x, three) clipped = Clip(shifted, zero, six) y = Div(clipped, six)"
+    check(f"(float16[2] x) => (float16[2] y) {{ {nodes} }}", stored=stored, x=[-3, 1])

@@ -6,7 +6,7 @@ import math
 from functools import partial
 
 from sporeling.graph import Value
-from sporeling.passes.facts import scalar
+from sporeling.passes.facts import WIDE_FLOATS, scalar
 from sporeling.passes.patterns import Pattern, call, spelled
 from sporeling.passes.rewriter import Pass, Rewriter
 
@@ -58,14 +58,19 @@ def hard_swish(b: Rewriter, x: Value) -> Value:
     return b.map("hard_swish", x)
 
 
+def _hard_sigmoid(b: Rewriter, x: Value) -> Value | None:
+    """A sixth in half precision would leave more than 0 at -3."""
+    return b.map("hard_sigmoid", x, 1 / 6, 0.5) if x.dtype in WIDE_FLOATS else None
+
+
 @spelled(activations, lambda x: clip(x + 3, 0, 6) / 6)
-def hard_sigmoid_from_relu6(b: Rewriter, x: Value) -> Value:
-    return b.map("hard_sigmoid", x, 1 / 6, 0.5)
+def hard_sigmoid_from_relu6(b: Rewriter, x: Value) -> Value | None:
+    return _hard_sigmoid(b, x)
 
 
 @spelled(activations, lambda x: clip(x / 6 + 0.5, 0, 1))
-def hard_sigmoid_from_clip(b: Rewriter, x: Value) -> Value:
-    return b.map("hard_sigmoid", x, 1 / 6, 0.5)
+def hard_sigmoid_from_clip(b: Rewriter, x: Value) -> Value | None:
+    return _hard_sigmoid(b, x)
 
 
 @spelled(activations, lambda x: call("max", x, 0))
