@@ -31,6 +31,7 @@ PAGE = 1 << 14  # the largest in common use
 SMALL = 1 << 20  # bytes; an entry up to this size is copied and verified at every load, and a larger one is mapped
 DAMAGE = (OSError, ValueError, EOFError, TypeError, KeyError, MemoryError, struct.error)
 _SEAL_LASTS = 7 * 24 * 3600  # seconds; a failing disk changes no stamp
+_NO_PART_IN_ENTRIES = {"__pycache__", "accuracy", "aot", "cli", "compat", "demo", "serving"}
 
 
 class Entry(NamedTuple):
@@ -226,7 +227,7 @@ def _default_folder() -> str:
 
 @cache
 def _own_version() -> str:
-    """Changes with any of Sporeling's source files."""
+    """Changes with any of Sporeling's source files that has a part in making an entry."""
     text = repr(sorted(_sources(os.path.dirname(os.path.dirname(__file__))))).encode()
     return f"{zlib.crc32(text):08x}{zlib.adler32(text):08x} {sys.implementation.cache_tag} {np.__version__}"
 
@@ -236,5 +237,5 @@ def _sources(folder: str) -> Iterator[tuple[str, int, int]]:
         if item.name.endswith(".py"):
             status = item.stat()
             yield item.name, status.st_size, status.st_mtime_ns
-        elif item.name != "__pycache__" and item.is_dir():
+        elif item.name not in _NO_PART_IN_ENTRIES and item.is_dir():
             yield from _sources(item.path)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,7 +49,7 @@ class Plans:
 
     def anew(self, workshop: Workshop) -> Plans:
         """With the same shapes and outputs, from another workshop."""
-        plans = copy.copy(self)
+        plans = self._copy()
         plans.workshop, plans._planners = workshop, {}
         plans.main = plans._planner(self.main.base)
         plans.outputs = plans._outputs() if self.asked else plans.main.outline.outputs
@@ -61,7 +60,7 @@ class Plans:
         from sporeling.session import sizes
 
         changes = sizes.checked_shapes(self._declared, shapes)
-        plans = copy.copy(self)
+        plans = self._copy()
         plans.asked, plans._read_as = self.asked | changes, dict(self._read_as)
         plans.inputs = [sizes.shown(port, plans.asked) for port in self._declared]
         if plans.inputs == self.inputs:
@@ -87,6 +86,11 @@ class Plans:
         self._planners.clear()
         for name in ("main", "workshop"):
             vars(self).pop(name, None)
+
+    def _copy(self) -> Plans:
+        from copy import copy  # a warm start does without
+
+        return copy(self)
 
     def _first_planner(self, candidates: Sequence[dict[str, tuple[int, ...]]]) -> Planner:
         *loose, exact = dict.fromkeys(self.main.base._replace(shapes=tuple(each.items())) for each in candidates)
@@ -118,9 +122,8 @@ class Plans:
         )
         if is_known and (measured := self._measured(tuple(sizes.values()))):
             return measured
-        return Variant(
-            self.workshop, self.main.base._replace(cautious=True, shapes=tuple(sizes.items()))
-        ).outline.outputs
+        exact = self.main.base._replace(cautious=True, shapes=tuple(sizes.items()))
+        return Variant(self.workshop, exact).outline.outputs
 
     def _measured(self, shapes: tuple[tuple[int, ...], ...]) -> list[Port] | None:
         """From the compiled code, which is far quicker than reading the model. It cannot say as well what is wrong."""
