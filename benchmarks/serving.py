@@ -28,6 +28,16 @@ _RESIDENT = """if True:
     print(flush=True)
     sys.stdin.read()
 """
+_BUSY = """if True:
+    import sys, time, numpy, sporeling
+    session, feeds = sporeling.Session(sys.argv[1], threads=1), dict(numpy.load(sys.argv[2]))
+    for _ in sys.stdin:
+        began, runs = time.perf_counter(), 0
+        while time.perf_counter() < began + float(sys.argv[3]):
+            session.run(feeds)
+            runs += 1
+        print(runs / (time.perf_counter() - began), flush=True)
+"""
 _TURNS = 7  # of each side, interleaved, since the machine's speed drifts
 
 
@@ -67,6 +77,22 @@ def requests_per_second(runner: sporeling.Runner, case: Case, seconds: float) ->
     return len(futures) / (time.perf_counter() - began)
 
 
+def separate_processes(case: Case, seconds: float) -> Row:
+    """What the machine gives two runs that share nothing but the cache's pages: no runner can do better."""
+    command = [sys.executable, "-c", _BUSY, case.model, case.model.with_name("inputs.npz"), str(seconds / _TURNS)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(command, **pipes) as first, subprocess.Popen(command, **pipes) as second:
+
+        def rate(*processes: subprocess.Popen) -> float:
+            for process in processes:
+                process.stdin.write(b"\n")
+            return sum(float(process.stdout.readline()) for process in processes)
+
+        rate(first, second)
+        two, one = map(median, zip(*[(rate(first, second), rate(first)) for _ in range(_TURNS)]))
+    return f"{case.name}: two processes without a runner, and one", f"{two:.1f}/s", f"{one:.1f}/s", f"{two / one:.2f}"
+
+
 def throughput(zoo: Path, seconds: float) -> Iterator[Row]:
     def compared(title: str, case: Case, *choices: dict[str, int]) -> Row:
         runners = [sporeling.Runner(case.model, threads=1, **options) for options in choices]
@@ -76,6 +102,7 @@ def throughput(zoo: Path, seconds: float) -> Iterator[Row]:
 
     resnet, short = Case.load(zoo / "resnet18"), {"queue_size": 2}
     yield compared("resnet18: two workers, and one", resnet, {"workers": 2, **short}, {"workers": 1, **short})
+    yield separate_processes(resnet, seconds)
     minilm = Case.load(zoo / "minilm")
     feeds = {name: array[:1, :8].copy() for name, array in minilm.feeds.items()}
     sentences, alone = Case("minilm", minilm.model, feeds, minilm.tolerance), {"workers": 1, "queue_size": 32}
