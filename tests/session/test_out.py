@@ -94,3 +94,14 @@ def test_an_unfit_array_is_refused_and_left_alone(given, message, devices):
     with pytest.raises(InputError, match=message):
         Session(AFFINE, devices=devices).run([X], out={"y": given})
     assert not np.any(given)
+
+
+def test_an_array_fits_a_result_that_only_the_cautious_plan_gives():
+    session = Session(
+        model("""
+        m (float[1] x, int64[1] start, float[n] other) => (y) <int64[1] end = {9}>
+        { cut = Slice(x, start, end)  y = Add(other, cut) }
+    """)
+    )
+    y = np.zeros(0, "f4")
+    assert session.run([[1], [5], [2]], out=[y])["y"] is y

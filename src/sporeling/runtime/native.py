@@ -176,11 +176,10 @@ class NativeProgram:
         return results
 
     def _room(self, state: State, out: Mapping[int, HostArray]) -> list[Any]:
-        direct = {}
-        for place, tensor in out.items():
-            if place not in self._boxed_outputs:
-                tensor.expect(state.results[place][1], state.results[place][0])
-                direct[place] = tensor.array if tensor.is_direct else None
+        """A misfit is told only after the run: these shapes may rest on an assumption that the data will break."""
+        known = {place: tensor for place, tensor in out.items() if place not in self._boxed_outputs}
+        all_fit = all((tensor.shape, tensor.dtype) == state.results[place] for place, tensor in known.items())
+        direct = {place: tensor.array for place, tensor in known.items() if all_fit and tensor.is_direct}
         arrays = (direct.get(place) for place in range(len(state.results)))
         return [np.empty(*result) if array is None else array for result, array in zip(state.results, arrays)]
 
