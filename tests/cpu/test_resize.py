@@ -43,3 +43,10 @@ def test_all_modes(data, axes, by_scale, symbolic):
 def test_integers_round_and_saturate(variant, mode):
     x = np.random.default_rng(0).choice(np.array([0, 3, 255], np.uint8), (1, 6, 7, 3))
     variant.check(lambda b, x: b.apply(Resize((1, 2), (12, 14), None, mode), x), x)
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_a_free_axis_that_keeps_its_length_keeps_its_infinities(mode):
+    x = np.float32([[0.1, np.inf, -3.7]])
+    program = Variant(symbolic=True).check(lambda b, x: b.apply(Resize((1,), (3,), mode=mode), x), x)
+    np.testing.assert_array_equal(program.run(x)[0], x)

@@ -78,12 +78,23 @@ class Resize(Op):
         squeeze = min(scale or size / length, 1) if self.antialias else 1
         reach = int(np.ceil((1 if self.mode == "linear" else 2) / squeeze))
         sources = np.floor(where).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
+        if size == length and self.may_keep(scale):
+            return np.tile(np.arange(size)[:, None], len(self.kept_weights)), np.tile(self.kept_weights, (size, 1))
         weights = self.weight(NumpyMath, np.abs(sources - where[:, None]) * squeeze)
         if self.exclude_outside:
             weights = np.where((sources >= 0) & (sources < length), weights, 0)
         if self.exclude_outside or self.antialias:
             weights /= weights.sum(1, keepdims=True)
         return np.clip(sources, 0, length - 1), weights
+
+    def may_keep(self, scale: float | None) -> bool:
+        """Whether an axis whose length stays the same is left as it is."""
+        return scale in (None, 1) and self.coordinates != "tf_half_pixel_for_nn"
+
+    @property
+    def kept_weights(self) -> tuple[float, ...]:
+        """For taps that all read one element. They add up exactly, and a zero would turn an infinity into NaN."""
+        return (0.5, 0.5) if self.mode == "linear" else (0.125, 0.125, 0.25, 0.5)
 
     # Formulas in float64 over a namespace `m` (see `NumpyMath`), which generated code shares.
 

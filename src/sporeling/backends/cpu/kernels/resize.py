@@ -48,7 +48,7 @@ def resize(lowering: Lowering, op: Resize, node: Node, result: Result) -> None:
     tables = {
         axis: _table(lowering, op, x.shape[axis], size, scale, working)
         for axis, size, scale in zip(op.axes, op.sizes, op.scales or itertools.repeat(None))
-        if size != x.shape[axis] or scale not in (None, 1) or op.coordinates == "tf_half_pixel_for_nn"
+        if size != x.shape[axis] or not op.may_keep(scale)
     }
     # With many taps, one axis at a time is less work.
     while len(tables) > 1 and not is_within(product(table.taps for table in tables.values()), _UNROLLED_TAPS):
@@ -143,4 +143,9 @@ def _table(lowering: Lowering, op: Resize, length: Dim, size: Dim, scale: float 
         if op.exclude_outside or op.antialias:
             with k.loop(taps) as number:
                 into.store(into.load(number) / total.value.to(dtype), number)
+        if op.may_keep(scale):
+            with k.when(k.index(k.size(length)).eq(k.size(size))):
+                for tap, share in enumerate(op.kept_weights):
+                    k.pointer(table.sources).store(k.index(index), index * taps + tap)
+                    into.store(k.constant(share, dtype), tap)
     return table
