@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 
 from fuzz.models.case import Case
 from fuzz.models.trial import trial
+from sporeling.ops.symbolic import Dims
 
 
 def check(text, *, isa="", l2_bytes=512 << 10, opset=21, stored=(), **feeds):
@@ -67,3 +68,7 @@ def test_hard_sigmoid_of_float16_is_0_at_minus_3():
     stored = {name: np.float16(number) for name, number in {"zero": 0, "three": 3, "six": 6}.items()}
     nodes = "shifted = Add(x, three) clipped = Clip(shifted, zero, six) y = Div(clipped, six)"
     check(f"(float16[2] x) => (float16[2] y) {{ {nodes} }}", stored=stored, x=[-3, 1])
+
+
+def test_a_size_past_64_bits_wraps_on_numpy():
+    assert Dims((-(2**64) + 5,), (1,)).reference().tolist() == [5]

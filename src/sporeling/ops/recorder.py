@@ -152,8 +152,7 @@ class Recorder:
         op = Dims(items, (len(items),) if shape is None else shape, dtype)
         if op.symbols:
             return self.record(op, (), [op.infer()])[0]
-        wrapped = tuple((item + 2**63) % 2**64 - 2**63 for item in items)  # as int64 arithmetic would
-        return self.constant(replace(op, values=wrapped).reference())
+        return self.constant(op.reference())
 
     def dims(self, value: Value) -> Shape:
         """The elements of an integer tensor, flat, as dimensions. What only the data decides gets new symbols."""

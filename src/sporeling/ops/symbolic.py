@@ -33,7 +33,8 @@ class Dims(Op):
         return TensorType(self.dtype, self.shape)
 
     def reference(self) -> Array:
-        return np.array(numbers(self.values), np.int64).astype(self.dtype).reshape(self.shape)
+        wrapped = [(item + 2**63) % 2**64 - 2**63 for item in numbers(self.values)]  # as int64 arithmetic would
+        return np.array(wrapped, np.int64).astype(self.dtype).reshape(self.shape)
 
 
 @dataclass(frozen=True)
