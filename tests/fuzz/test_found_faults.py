@@ -11,7 +11,7 @@ from fuzz.models.trial import trial
 from sporeling.ops.symbolic import Dims
 
 
-def check(text, *, isa="", l2_bytes=512 << 10, opset=21, stored=(), **feeds):
+def check(text, *, isa="", l2_bytes=512 << 10, opset=21, stored=(), with_peer=False, **feeds):
     """An input that `feeds` leaves out gets random numbers. `stored` has weights that are too long to spell."""
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> case {text}')
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in dict(stored).items())
@@ -21,7 +21,7 @@ def check(text, *, isa="", l2_bytes=512 << 10, opset=21, stored=(), **feeds):
         dtype, shape = helper.tensor_dtype_to_np_dtype(type_.elem_type), [dim.dim_value for dim in type_.shape.dim]
         random = numbers.integers(0, 100, shape) if dtype.kind in "iu" else numbers.standard_normal(shape)
         arrays[port.name] = np.array(feeds.get(port.name, random)).astype(dtype)
-    assert trial(Case(model.SerializeToString(), [arrays], isa, l2_bytes)) is None
+    assert trial(Case(model.SerializeToString(), [arrays], isa, l2_bytes), with_peer=with_peer) is None
 
 
 @pytest.mark.parametrize("isa", ["avx2", "sse2"])
@@ -72,3 +72,32 @@ def test_hard_sigmoid_of_float16_is_0_at_minus_3():
 
 def test_a_size_past_64_bits_wraps_on_numpy():
     assert Dims((-(2**64) + 5,), (1,)).reference().tolist() == [5]
+
+
+def test_hard_swish_of_float16_keeps_its_rounded_sixth():
+    nodes = "gate = HardSigmoid<alpha = 0.16666667, beta = 0.5>(x) y = Mul(x, gate)"
+    check(f"(float16[3] x) => (float16[3] y) {{ {nodes} }}", x=[-3, -2.9, -2.908])
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Conv<pads = [1, 1, 1, 1]>(x, dense)",
+        "Conv<pads = [1, 1, 1, 1], group = 16>(x, depthwise)",
+        "MaxPool<pads = [1, 1, 1, 1], kernel_shape = [3, 3], strides = [2, 2]>(x)",
+    ],
+)
+def test_window_over_a_free_axis_that_is_empty(node):
+    stored = {"dense": np.ones((16, 16, 3, 3), np.float32), "depthwise": np.ones((16, 1, 3, 3), np.float32)}
+    check(f"(float[1, 16, 8, w] x) => (float[] y) {{ y = {node} }}", stored=stored, x=np.ones((1, 16, 8, 0)))
+
+
+def test_mean_of_a_sum_that_overflows_is_infinite_as_in_onnx_runtime():
+    check("(float[2] x) => (float[1] y) { y = ReduceMean(x) }", with_peer=True, x=[-3e38, -3e38])
+
+
+@pytest.mark.parametrize(("dtype", "code"), [(np.int64, 7), (np.int32, 6)])
+def test_length_times_a_huge_factor_wraps(dtype, code):
+    nodes = f"shape = Shape(x) n = Cast<to = {code}>(shape) hash = Mul(n, factor) y = Greater(hash, n)"
+    factor = np.array([np.iinfo(dtype).max // 2], dtype)
+    check(f"(float[n] x) => (bool[1] y) {{ {nodes} }}", stored={"factor": factor}, x=[1, 2, 3])

@@ -239,6 +239,10 @@ def bounds(dim: Dim) -> tuple[int, int]:
     return total_low, total_high
 
 
+def largest_factor(dim: Dim) -> int:
+    return max((abs(coefficient) for monomial, coefficient in _terms(dim) if monomial), default=0)
+
+
 def at_least(a: Dim, b: Dim, effort: int = 2) -> bool:
     """Whether `a >= b` can be proved."""
     difference = a - b

@@ -11,7 +11,7 @@ import numpy as np
 from sporeling.errors import ModelError
 from sporeling.graph import Array, Check, Dim, DType, Op, TensorType
 from sporeling.graph.types import BOOL, INT64, STRING, is_float
-from sporeling.ops.numpy_math import NumpyMath, precise
+from sporeling.ops.numpy_math import NumpyMath, precise, working_dtype
 from sporeling.ops.shapes import expect_float
 
 ReduceFunction = Literal["sum", "mean", "prod", "min", "max"]
@@ -49,7 +49,8 @@ class Reduce(Op):
             result = (np.prod if self.function == "prod" else np.sum)(wide, self.axes, keepdims=True)
         if self.function == "mean":
             count = np.prod([x.shape[axis] for axis in self.axes], dtype=result.dtype)
-            result = NumpyMath.divide(result, np.asarray(count))
+            total = result.astype(working_dtype(x.dtype)) if is_float(x.dtype) else result  # it may overflow
+            result = NumpyMath.divide(total, np.asarray(count))
         return np.asarray(result).astype(x.dtype)
 
 

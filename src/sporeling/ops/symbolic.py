@@ -104,7 +104,14 @@ def fold_dims(op: Op, inputs: Sequence[Value], result: TensorType) -> Array | No
         folded = [function(*items) for items in np.broadcast(*arrays)]
     except LimitError:
         return None
-    return _objects(folded).reshape(numbers(result.shape)) if all(dims.depth(x) <= _DEEPEST for x in folded) else None
+    if any(dims.depth(x) > _DEEPEST or (op == Map("mul") and _is_no_size(x, result.dtype)) for x in folded):
+        return None
+    return _objects(folded).reshape(numbers(result.shape))
+
+
+def _is_no_size(product: Dim, dtype: DType) -> bool:
+    """A huge factor makes a hash or a mask, which must wrap or round as tensors do. Dimensions do neither."""
+    return isinstance(product, Expr) and dims.largest_factor(product) >= 2 ** (32 if dtype.itemsize == 8 else 24)
 
 
 def _objects(items: Sequence[Dim]) -> Array:

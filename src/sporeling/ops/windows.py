@@ -11,7 +11,7 @@ import numpy as np
 
 from sporeling.errors import ModelError
 from sporeling.graph import Array, Check, Dim, Op, Shape, TensorType
-from sporeling.graph.dims import ceil_div, maximum, product
+from sporeling.graph.dims import ceil_div, maximum, minimum, product
 from sporeling.ops.numpy_math import widen
 from sporeling.ops.reduction import extreme
 from sporeling.ops.shapes import expect_float, expect_rank, expect_same_dtype, numbers
@@ -66,7 +66,8 @@ def _positions(x: TensorType, windows: tuple[Window, ...]) -> Shape:
 
 def _window_fits(x: TensorType, windows: tuple[Window, ...]) -> Iterator[Check]:
     for axis, (window, length) in enumerate(zip(windows, x.shape[1:-1])):
-        least = window.span - window.before - window.after - (window.stride if length == 0 else 0)
+        is_empty = 1 - minimum(length, 1)  # then there may be no position
+        least = window.span - window.before - window.after - window.stride * is_empty
         yield Check(length, ">=", least, f"the length of spatial axis {axis}")
 
 

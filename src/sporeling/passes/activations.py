@@ -53,24 +53,24 @@ def mish(b: Rewriter, x: Value) -> Value:
     return b.map("mish", x)
 
 
+def _has_sixths(x: Value) -> bool:
+    """A sixth in half precision leaves more than 0 at -3, so there the spellings differ."""
+    return x.dtype in WIDE_FLOATS
+
+
 @spelled(activations, lambda x: x * hard_sigmoid(x, 1 / 6, 0.5), lambda x: x * clip(x + 3, 0, 6) / 6)
-def hard_swish(b: Rewriter, x: Value) -> Value:
-    return b.map("hard_swish", x)
-
-
-def _hard_sigmoid(b: Rewriter, x: Value) -> Value | None:
-    """A sixth in half precision would leave more than 0 at -3."""
-    return b.map("hard_sigmoid", x, 1 / 6, 0.5) if x.dtype in WIDE_FLOATS else None
+def hard_swish(b: Rewriter, x: Value) -> Value | None:
+    return b.map("hard_swish", x) if _has_sixths(x) else None
 
 
 @spelled(activations, lambda x: clip(x + 3, 0, 6) / 6)
 def hard_sigmoid_from_relu6(b: Rewriter, x: Value) -> Value | None:
-    return _hard_sigmoid(b, x)
+    return b.map("hard_sigmoid", x, 1 / 6, 0.5) if _has_sixths(x) else None
 
 
 @spelled(activations, lambda x: clip(x / 6 + 0.5, 0, 1))
 def hard_sigmoid_from_clip(b: Rewriter, x: Value) -> Value | None:
-    return _hard_sigmoid(b, x)
+    return b.map("hard_sigmoid", x, 1 / 6, 0.5) if _has_sixths(x) else None
 
 
 @spelled(activations, lambda x: call("max", x, 0))
