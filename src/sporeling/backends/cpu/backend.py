@@ -8,8 +8,8 @@ from typing import Any
 
 from sporeling.backends import lineage
 from sporeling.backends.cpu.driver import HANDLERS, make_callback, write_driver
+from sporeling.backends.cpu.generate import decline
 from sporeling.backends.cpu.ir import NATIVE_DTYPES, Module, is_narrow
-from sporeling.backends.cpu.lower import decline
 from sporeling.backends.cpu.target import Target, host_target
 from sporeling.backends.cpu.toolchain.compiler import Compilation, Compiled
 from sporeling.backends.cpu.toolchain.link import link

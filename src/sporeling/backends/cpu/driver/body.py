@@ -14,8 +14,8 @@ from sporeling.backends.cpu.driver.launches import NO_STEP, Row
 from sporeling.backends.cpu.driver.storage import Storage, Storages, bound_by, storages_of
 from sporeling.backends.cpu.driver.values import Held
 from sporeling.backends.cpu.driver.writer import Writer
+from sporeling.backends.cpu.generate import decline, lower
 from sporeling.backends.cpu.instructions import Delegated, Instruction, Launch, LoweredStep, ReadDims, WriteDims
-from sporeling.backends.cpu.lower import decline, lower
 from sporeling.backends.cpu.watching import in_turn
 from sporeling.backends.lowering.views import Buffer, View
 from sporeling.backends.precisions import precision_of
