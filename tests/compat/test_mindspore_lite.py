@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -197,6 +198,17 @@ def test_the_runner_reads_config_info():
     assert len(caught) == 1 and runner._runner._shares.among(1) == [1]
 
 
+@pytest.mark.parametrize("fate", ["deleted", "replaced"])
+def test_the_runner_keeps_its_model_for_new_shapes(tmp_path, fate):
+    (path := tmp_path / "model.ms").write_bytes(Path(MLP).read_bytes())
+    runner = mslite.ModelParallelRunner()
+    runner.build_from_file(str(path))
+    path.unlink()
+    if fate == "replaced":
+        path.write_bytes(AFFINE)
+    assert_allclose(only(runner.predict([mslite.Tensor(X[:2])])), Y[:2], atol=1e-5)
+
+
 def test_a_model_is_built_from_buffers():
     folder = HERE / "exported/2.10-external"
     graph, weights = (folder / "model.mindir").read_bytes(), (folder / "src_variables/data_0").read_bytes()
@@ -223,8 +235,8 @@ def test_model_info_comes_from_the_file():
         assert model.get_model_info("other") == ""
 
 
-def test_a_group_shares_an_arena(monkeypatch):
-    monkeypatch.setattr(mslite.model, "_arenas", {})
+def test_a_group_shares_an_arena(request):
+    request.addfinalizer(mslite._single.arenas_by_path.clear)
     group, models = mslite.ModelGroup(), [mslite.Model(), mslite.Model()]
     group.add_model(models)
     for model in models:

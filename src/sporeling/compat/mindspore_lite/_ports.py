@@ -59,9 +59,12 @@ class WithPorts:
         for shape, port in zip(self._input_shapes + self._output_shapes, inputs + outputs):
             shape[:] = shape_of(port)
 
-    def _check_count(self, action: str, inputs: Sequence[Any]) -> None:
+    def _check_built(self, action: str) -> None:
         if not self._outputs:
             raise RuntimeError(f"{action} failed! The model is not built.")
+
+    def _check_count(self, action: str, inputs: Sequence[Any]) -> None:
+        self._check_built(action)
         if len(inputs) != len(self._inputs):
             raise RuntimeError(f"{action} failed! The model has {len(self._inputs)} inputs, and got {len(inputs)}.")
 
