@@ -20,7 +20,9 @@ _SESSION_OPTIONS = ("threads", "precision", "devices")
 class BackendRep(base.BackendRep):
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._outputs = base.namedtupledict("Outputs", [port.name for port in session.outputs])
+        listed = session._header.get("outputs", session.outputs)  # only ONNX's own list has an output that repeats
+        self._names = [name for name, *_ in listed]
+        self._outputs = base.namedtupledict("Outputs", self._names)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a dict, a list in the model's order, or the only input. Outputs go by position and by name."""
@@ -28,7 +30,7 @@ class BackendRep(base.BackendRep):
             results = self.session.run({name: _plain(value) for name, value in inputs.items()})
         else:
             results = self.session.run(_plain(list(inputs) if isinstance(inputs, list | tuple) else [inputs]))
-        return self._outputs(*results.values())
+        return self._outputs(*(results[name] for name in self._names))
 
 
 class Backend(base.Backend):

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from sporeling.compat import onnxruntime as ort
@@ -110,6 +111,20 @@ def test_the_profile_and_the_optimised_model_are_written(folder, tmp_path):
     events = json.loads(Path(session.end_profiling()).read_text())
     assert {event["cat"] for event in events} == {"Session", "Node"} and session.end_profiling() == ""
     assert ort.InferenceSession(tmp_path / "again.onnx").run(["y"], FEEDS)[0].tolist() == [[17, 30]]
+
+
+def test_an_optimised_model_that_cannot_be_written_is_an_invalid_argument(folder, tmp_path):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "absent/again.onnx")
+    with pytest.raises(ort.InvalidArgument, match=r"cannot write .*again\.onnx"):
+        ort.InferenceSession(folder / "affine.onnx", options)
+
+
+def test_element_types_have_the_numbers_and_names_of_onnx():
+    for name, number in onnx.TensorProto.DataType.items()[1 : onnx.TensorProto.FLOAT6E3M2 + 1]:
+        value = ort.OrtValue.ortvalue_from_shape_and_type([2], number)
+        assert value.numpy().dtype == onnx.helper.tensor_dtype_to_np_dtype(number)
+        assert (value.element_type(), value.data_type()) == (number, f"tensor({name.lower()})")
 
 
 def test_errors_name_their_cause(folder):

@@ -7,8 +7,8 @@ import pytest
 
 from sporeling.compat.tflite import Interpreter
 from tests.compat.processes import EXEC, assert_same, output, transcripts
-from tests.compat.tflite_models import dense, write_models
-from tests.formats.tflite.nets import floats
+from tests.compat.tflite_models import dense, shaped, write_models
+from tests.formats.tflite.nets import Net, floats, options
 
 INSTALL = "from sporeling.compat import tflite; tflite.install(); tflite.install()\n"
 
@@ -36,6 +36,18 @@ def test_an_inner_tensor_is_computed_when_it_is_asked_for(tmp_path):
         interpreter.set_tensor(0, x)
     with pytest.raises(RuntimeError, match=r"'t1'.* cannot become \[-1, 3\]"):
         interpreter.resize_tensor_input(1, [-1, 3])
+
+
+def test_a_tensor_may_be_listed_as_two_inputs():
+    net = Net()
+    x, y = net.input(floats(2)), net.input(floats(2))
+    net.gives(net.op("SUB", [x, y], options("Sub"), shaped(2))).graph.inputs = [x, x, y]
+    interpreter = Interpreter(model_content=net.serialize())
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(x, np.float32([5, 7]))
+    interpreter.set_tensor(y, np.float32([1, 2]))
+    interpreter.invoke()
+    assert interpreter.get_tensor(interpreter.get_output_details()[0]["index"]).tolist() == [4, 5]
 
 
 def test_all_the_import_names_give_it_and_litert_stays_unloaded(tmp_path):

@@ -197,3 +197,9 @@ def test_the_backend_interface():
     assert onnx_backend.is_compatible(product_model())
     assert not onnx_backend.is_compatible(parsed("g (float x) => (y) { y = Nope(x) }"))
     assert not onnx_backend.supports_device("CUDA:0")
+
+
+def test_the_backend_gives_a_repeated_output_in_each_place():
+    twice = parsed("g (float[2] x) => (float[2] y, float[2] y, float[2] z) { y = Neg(x)  z = Abs(x) }")
+    results = onnx_backend.run_model(twice, np.float32([1, -2]), devices=["reference"])
+    assert [x.tolist() for x in (*results, results["z"])] == [[-1, 2], [-1, 2], [1, 2], [1, 2]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -42,10 +42,7 @@ class LoadedModel:
         self._scalars = [name for name, port in ports.items() if port.shape == () and not port.is_list]
         self._fitted: dict[tuple[tuple[str, ...], Shapes], _Fitted] = {}
         if options.optimized_model_filepath:  # programs load it next time, and no graph of ours is ONNX
-            content = self.session._source.data().tobytes()
-            if not _holds(options.optimized_model_filepath, content):
-                with open(options.optimized_model_filepath, "wb") as file:
-                    file.write(content)
+            _save(options.optimized_model_filepath, self.session._source.data().tobytes())
 
     @contextmanager
     def fitted_to(self, feeds: dict[str, Any]) -> Iterator[tuple[Session, dict[str, Any]]]:
@@ -110,12 +107,15 @@ def _update(session: Session, weights: Mapping[str, Any]) -> None:
         session.update_weights(wanted)
 
 
-def _holds(path: str, content: bytes) -> bool:
-    """Writing to the model's own file would disturb the session that maps it."""
+def _save(path: str, content: bytes) -> None:
+    with suppress(ModelError):
+        if ModelSource(path).data() == content:
+            return  # writing to the model's own file would disturb the session that maps it
     try:
-        return ModelSource(path).data() == content
-    except ModelError:
-        return False
+        with open(path, "wb") as file:
+            file.write(content)
+    except OSError as error:
+        raise _errors.InvalidArgument(f"cannot write optimized_model_filepath {path!r}: {error.strerror}") from None
 
 
 def _load_error(error: Error, model: Any) -> type[Exception]:

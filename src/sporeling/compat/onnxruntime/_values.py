@@ -16,9 +16,11 @@ _Array = np.ndarray[Any, Any]
 
 # In the order of ONNX's numbers for them. `onnx` itself would take longer to import than a model to load.
 _ELEMENTS = """undefined float uint8 int8 uint16 int16 int32 int64 string bool float16 double uint32 uint64 complex64
-complex128 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz uint4 int4 float4e2m1""".split()  # noqa: SIM905
+complex128 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz uint4 int4 float4e2m1
+float8e8m0 uint2 int2 float6e2m3 float6e3m2""".split()  # noqa: SIM905
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 _NUMPY_NAMES |= {"float4e2m1": "float4_e2m1fn", "float8e8m0": "float8_e8m0fnu"}
+_NUMPY_NAMES |= {"float6e2m3": "float6_e2m3fn", "float6e3m2": "float6_e3m2fn"}
 _ONNX_NAMES = {ours: theirs for theirs, ours in _NUMPY_NAMES.items()}
 
 

@@ -37,9 +37,7 @@ class Shared:
     source: ModelSource
     threads: int | None
     keeps_all: bool
-    variables: dict[str, Array] = field(
-        default_factory=dict
-    )  # by the keys in the header; absent ones have their first value
+    variables: dict[str, Array] = field(default_factory=dict)  # by key; absent ones have their first value
     loans: WeakSet[_Loan] = field(default_factory=WeakSet)
 
     def check_no_views(self) -> None:
@@ -135,7 +133,7 @@ class SubgraphRunner:
                 wanted = self._computed if self._shared.keeps_all else self.subgraph.outputs
                 self._program = _Program(self.subgraph, wanted, self._shared)
             shapes = {tensor: self._shape(tensor) for tensor in inputs}
-            self._shapes = self._program.fit(list(shapes.values())) | shapes
+            self._shapes = self._program.fit([shapes[tensor] for tensor in inputs]) | shapes
             self._inputs = {t: self._inputs[t] if t in self._inputs else self._blank(t) for t in inputs}
         except (Error, MemoryError, ValueError) as error:
             raise RuntimeError(str(error)) from error
@@ -148,7 +146,7 @@ class SubgraphRunner:
             raise RuntimeError("call allocate_tensors() before the first invoke(), and after each resize")
         before = self._shared.variables.copy()
         try:
-            self._results = self._program.run(list(self._inputs.values()), self._shared.variables)
+            self._results = self._program.run(self._arguments(), self._shared.variables)
         except Error as error:
             raise RuntimeError(str(error)) from error
         self._before = before
@@ -178,6 +176,10 @@ class SubgraphRunner:
             return self.get(tensor)
         self._shared.loans.add(loan := _Loan(self._writable(tensor) if tensor.data is None else array))
         return np.asarray(loan).view(array.dtype).reshape(array.shape)
+
+    def _arguments(self) -> list[Array]:
+        """A file may list one tensor as several inputs."""
+        return [self._inputs[tensor] for tensor in self.subgraph.inputs]
 
     def _shape(self, tensor: Tensor) -> Shape:
         return self._shapes.get(tensor, tensor.shape)
@@ -219,7 +221,7 @@ class SubgraphRunner:
                 f"tensor {tensor.index} ({tensor.name!r}) has no value: an inner tensor has one from invoke() until "
                 "an input is written, or always with experimental_preserve_all_tensors=True"
             )
-        inputs = list(self._inputs.values())
+        inputs = self._arguments()
         self._thorough.fit([array.shape for array in inputs])
         self._results = self._thorough.run(inputs, self._before.copy()) | self._results
         return self._results[tensor]
