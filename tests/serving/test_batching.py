@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sporeling import InputError, RunError, Runner, Session, UnsupportedError
-from sporeling.serving.batching import Batcher, MixesRows
+from sporeling.serving.batching import Batcher
+from sporeling.serving.rows import MixesRows
 from sporeling.serving.table import TableModel
 from tests.serving.helpers import Held, affine, row
 from tests.session.models import AFFINE, model

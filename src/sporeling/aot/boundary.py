@@ -39,14 +39,16 @@ class Boundary:
     def __init__(self, plans: Plans, context: Context, inputs: Pointer, outputs: Pointer) -> None:
         self._f = f = inputs.function
         self._context, self._inputs, self._outputs = context, inputs, outputs
-        self._input_count, self._output_count, self._variable_count = map(len, plans[1:4])
+        self._input_count, self._output_count = len(plans.inputs), len(plans.outputs)
+        self._variable_count = len(plans.state)
         self._first_output = self._input_count + self._variable_count
         self._first_update = self._first_output + self._output_count
         variables = [
             Port("", value.dtype, tuple("" if isinstance(dim, Expr) else dim for dim in value.shape))
             for value in plans.graphs[0].inputs[self._input_count :]
         ]
-        self._ports = [described(f, side) for side in (plans.inputs, plans.outputs, variables)]
+        self._input_ports, self._output_ports = described(f, plans.inputs), described(f, plans.outputs)
+        self._variable_ports = described(f, variables)
         count = self._first_update + self._variable_count
         self._width = SHAPE + max(value.rank for graph in plans.graphs for value in graph.inputs + graph.outputs)
         self.table, self._records = f.stack(count, INT64), f.stack(count * self._width, INT64)
@@ -63,12 +65,12 @@ class Boundary:
     @contextmanager
     def _each_input(self) -> Iterator[tuple[Tensor, Described, Pointer]]:
         with self._f.loop(self._input_count) as index:
-            yield Tensor(self._inputs, index), Described(self._ports[0], index), self._record(index)
+            yield Tensor(self._inputs, index), Described(self._input_ports, index), self._record(index)
 
     @contextmanager
     def _each_output(self) -> Iterator[tuple[Tensor, Described, Pointer]]:
         with self._f.loop(self._output_count) as index:
-            port = Described(self._ports[1], index)
+            port = Described(self._output_ports, index)
             yield Tensor(self._outputs, index), port, self._record(self._first_output + index)
 
     def _refuse_if(self, condition: Val, template: str, *numbers: Index, name: Index = 0) -> None:
@@ -110,7 +112,7 @@ class Boundary:
         start = f.select(found.eq(0), first_values, state.data)
         unread, end = f.variable(start + 8), start + f.select(found.eq(0), first_bytes, state.capacity)
         with f.loop(self._variable_count) as index:
-            port, record = Described(self._ports[2], index), self._record(self._input_count + index)
+            port, record = Described(self._variable_ports, index), self._record(self._input_count + index)
             data = unread.value + 8 * port.rank
             self._refuse_if(data > end, _FOREIGN_STATE)
             self._take_shape(record, port, words(unread.value), is_variable=True)

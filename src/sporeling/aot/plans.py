@@ -50,7 +50,7 @@ class Reader:
         declared = None if shapes is None else self.declared_inputs()
         asked = {} if declared is None else sizes.checked_shapes(declared, shapes)
         try:
-            recipe, model = as_declared(lambda how: (how := how._replace(shapes=(*asked.items(),)), self._read(how)))
+            recipe, model = as_declared(lambda how: (how, self._read(how)), Recipe(shapes=tuple(asked.items())))
         except ModelError as error:
             if not asked:
                 raise

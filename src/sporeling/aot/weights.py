@@ -26,7 +26,6 @@ class DistinctWeights(Weights):
         if buffer not in self._originals:
             content = np.ascontiguousarray(buffer.data).reshape(-1).view(np.uint8)
             self._originals[buffer] = self._first.setdefault(hashlib.sha256(content.data).digest(), buffer)
-
         return super().offset_of(self._originals[buffer])
 
 

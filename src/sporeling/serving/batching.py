@@ -15,8 +15,6 @@ from sporeling.session.precision import Precision
 from sporeling.session.variant import as_declared
 from sporeling.session.wishes import NodePrecisions
 
-__all__ = ["Batcher", "MixesRows"]
-
 
 class Batcher:
     """Raises `MixesRows` unless that is sound for the session as it now stands."""

@@ -151,7 +151,8 @@ class Runner:
     def _start_afresh(self) -> None:
         in_turn = self._session._turn is not None  # variables must see the requests in order
         self._dispatcher = Dispatcher(1 if in_turn else self._shares.workers, self._queue_size, self._max_batch)
-        self._executor = Executor(self._session, self._shares, int if in_turn else self._dispatcher.count_waiting)
+        count_waiting = (lambda: 0) if in_turn else self._dispatcher.count_waiting  # in turn, they keep no cores
+        self._executor = Executor(self._session, self._shares, count_waiting)
         self._change = threading.RLock()
         _runners.add(self)
 
@@ -162,7 +163,8 @@ class Runner:
 
     def _prove_batching(self) -> None:
         if self._max_batch > 1:
-            from sporeling.serving.batching import Batcher, MixesRows
+            from sporeling.serving.batching import Batcher
+            from sporeling.serving.rows import MixesRows
 
             try:
                 self._executor.batcher = Batcher(self._session)

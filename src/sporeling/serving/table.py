@@ -12,8 +12,9 @@ import numpy as np
 from sporeling.errors import InputError, UnsupportedError
 from sporeling.runtime.feeds import to_arguments
 from sporeling.runtime.signature import Port
-from sporeling.serving.batching import Batcher, MixesRows
+from sporeling.serving.batching import Batcher
 from sporeling.serving.request import Outputs
+from sporeling.serving.rows import MixesRows
 from sporeling.session import Session
 
 Table = dict[str, Any]
