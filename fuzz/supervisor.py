@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import multiprocessing
 import signal
 import traceback
@@ -83,12 +82,3 @@ def _serve(function: Callable[..., Any], pipe: Connection, other_end: Connection
         except Exception as error:
             result = Fault.of(error)
         pipe.send(result)
-
-
-def seed_range(text: str) -> range:
-    """For `argparse`: `A:B` leaves B out, and `A` is one seed."""
-    first, colon, end = text.partition(":")
-    try:
-        return range(int(first), int(end) if colon else int(first) + 1)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"expected a seed or FIRST:END, got {text!r}") from None

@@ -2,43 +2,35 @@
 
 from __future__ import annotations
 
-import argparse
 import gc
 import json
 import os
-import pickle
 from collections import Counter, defaultdict
-from pathlib import Path
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")  # before NumPy and the peers are imported
 
+from fuzz.arguments import keep, named_cases, parser_for
 from fuzz.files.search import PARSERS, generate, kind_of, trial
-from fuzz.supervisor import Fault, Supervisor, seed_range
+from fuzz.supervisor import Fault, Supervisor
 
 _REPORT_EVERY = 1000  # files
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m fuzz.files", description="Give damaged files to the parsers.")
-    parser.add_argument("cases", nargs="*", type=Path, help="files that --keep wrote, to run in place of seeds")
-    parser.add_argument("--seeds", type=seed_range, default=range(1000), metavar="FIRST:END")
+    parser = parser_for("files", "Give damaged files to the parsers.", range(1000))
     parser.add_argument("--only", nargs="+", choices=PARSERS, default=PARSERS, help="skip the other parsers' seeds")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="write each failing case there, as a pickle")
     parser.add_argument("--native", action="store_true", help="compile every model that can be read")
     options = parser.parse_args()
-    kept = ((path.stem, pickle.loads(path.read_bytes())) for path in options.cases)
-    seeded = ((f"seed-{seed}", generate(seed)) for seed in options.seeds if kind_of(seed) in options.only)
+    seeds = (seed for seed in options.seeds if kind_of(seed) in options.only)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     gc.set_threshold(20_000)  # the seeds are millions of objects
     with Supervisor(trial) as supervisor:
-        for done, (name, case) in enumerate(kept if options.cases else seeded, 1):
+        for done, (name, case) in enumerate(named_cases(options.cases, seeds, generate), 1):
             outcome = supervisor(case := case._replace(native=case.native or options.native))
             counts[case.kind].update(["files", *(["FAULTS"] if isinstance(outcome, Fault) else outcome)])
             if isinstance(outcome, Fault):
                 print(f"{name} ({case.kind}, {case.mutant.name}) FAILS, {outcome.kind}: {outcome.detail}", flush=True)
-                if options.keep:
-                    options.keep.mkdir(parents=True, exist_ok=True)
-                    (options.keep / f"{name}.pickle").write_bytes(pickle.dumps(case))
+                keep(options.keep, name, case)
             if done % _REPORT_EVERY == 0:
                 _report(f"up to {name}", counts)
     _report("in all", counts)

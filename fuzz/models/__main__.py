@@ -4,35 +4,29 @@ from __future__ import annotations
 
 import argparse
 import os
-import pickle
 from collections import Counter
 from functools import partial
-from pathlib import Path
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")  # before NumPy and the peer are imported
 
+from fuzz.arguments import keep, named_cases, parser_for
 from fuzz.models.case import Case, generate
 from fuzz.models.shrink import describe, shrink
 from fuzz.models.trial import INVALID, trial
-from fuzz.supervisor import Fault, Supervisor, seed_range
+from fuzz.supervisor import Fault, Supervisor
 
 _REPORT_EVERY = 100  # models
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m fuzz.models", description="Compare machine code with NumPy.")
-    parser.add_argument("cases", nargs="*", type=Path, help="files that --keep wrote, to run in place of seeds")
-    parser.add_argument("--seeds", type=seed_range, default=range(200), metavar="FIRST:END")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="write each failing case there, as a pickle")
+    parser = parser_for("models", "Compare machine code with NumPy.", range(200))
     parser.add_argument("--whole", action="store_true", help="do not shrink failing cases")
     parser.add_argument("--peer", action="store_true", help="also compare with ONNX Runtime; its faults show too")
     parser.add_argument("--passes", action="store_true", help="run the optimised graph on NumPy, which is quicker")
     options = parser.parse_args()
-    cases = ((path.stem, pickle.loads(path.read_bytes())) for path in options.cases)
-    seeded = ((f"seed-{seed}", generate(seed)) for seed in options.seeds)
     counts: Counter[str] = Counter()
     with Supervisor(partial(trial, with_peer=options.peer)) as supervisor:
-        for name, case in cases if options.cases else seeded:
+        for name, case in named_cases(options.cases, options.seeds, generate):
             case = case._replace(device="reference") if options.passes else case
             fault = supervisor(case)
             counts[fault.kind if fault else "right"] += 1
@@ -51,9 +45,7 @@ def _report(name: str, case: Case, fault: Fault, supervisor: Supervisor, options
     if not options.whole and fault.kind != "hang":
         case = shrink(case, lambda smaller: (found := supervisor(smaller)) and found.kind == fault.kind)
         print(f"{describe(case)}\n{(supervisor(case) or fault).detail.splitlines()[-1]}\n", flush=True)
-    if options.keep:
-        options.keep.mkdir(parents=True, exist_ok=True)
-        (options.keep / f"{name}.pickle").write_bytes(pickle.dumps(case))
+    keep(options.keep, name, case)
 
 
 if __name__ == "__main__":

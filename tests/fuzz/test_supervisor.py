@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from fuzz.supervisor import Fault, Supervisor, seed_range
+from fuzz.arguments import keep, named_cases, seed_range
+from fuzz.supervisor import Fault, Supervisor
 
 
 def misbehave(seed):
@@ -38,3 +39,9 @@ def test_seeds():
     assert (seed_range("3:6"), seed_range("4")) == (range(3, 6), range(4, 5))
     with pytest.raises(argparse.ArgumentTypeError, match="FIRST:END"):
         seed_range("3-6")
+
+
+def test_a_kept_case_runs_in_place_of_the_seeds(tmp_path):
+    (failing,) = named_cases([], range(7, 8), lambda seed: {"size": seed})
+    keep(tmp_path / "kept", *failing)
+    assert list(named_cases(list(tmp_path.glob("kept/*")), range(3), str)) == [("seed-7", {"size": 7})]
