@@ -2,9 +2,12 @@
 
 import json
 import os
+import runpy
 import signal
 import socket
+from contextlib import chdir, redirect_stdout
 from http.client import HTTPConnection
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
@@ -51,10 +54,14 @@ def through_data():
     return {"rows": [[row["id"], np.asarray(row["y"]).tolist()] for row in answered.take_all()]}
 
 
-def through_serve():
+def start_serve():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     serve.start(http_options={"host": "127.0.0.1", "port": port})
+    return port
+
+
+def through_serve(port):
     handle = serve.run(sporeling.ray.deployment("model.onnx", max_batch=4, devices=[Fatal("serve"), "cpu"]))
     responses = [handle.remote({"x": np.float32([[number, 0, 0]])}) for number in range(20)]
     seen = {"answers": [response.result()["y"].tolist() for response in responses], "http": []}
@@ -70,6 +77,18 @@ def through_serve():
     return seen
 
 
+def through_the_manual():
+    """What each example prints. They find this Ray and its Serve running, and so start none of their own."""
+    assert ray.is_initialized()
+    printed = []
+    with chdir("manual"):
+        for example in sorted(Path().glob("example*.py")):
+            with redirect_stdout(StringIO()) as output:
+                runpy.run_path(str(example))
+            printed.append(output.getvalue())
+    return {"printed": printed}
+
+
 if __name__ == "__main__":
     # Even without a dashboard, Ray starts a server whose only work is usage statistics.
     ray._private.node.Node.start_api_server = lambda *_, **__: None
@@ -77,7 +96,9 @@ if __name__ == "__main__":
     local = {"_node_ip_address": "127.0.0.1", "runtime_env": {"worker_process_setup_hook": listen_on_loopback}}
     ray.init("local", include_dashboard=False, log_to_driver=False, **small, **local)
     try:
-        seen = through_data() | through_serve() | {"deaths": sorted(path.stem for path in Path().glob("*.died"))}
+        seen, port = through_data(), start_serve()
+        seen |= through_the_manual() | through_serve(port)
+        seen["deaths"] = sorted(path.stem for path in Path().glob("*.died"))
         Path("seen.json").write_text(json.dumps(seen))
     finally:
         ray.shutdown()

@@ -3,14 +3,18 @@
 import importlib.util
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
 
+import numpy as np
 import pytest
 
-from sporeling import UnsupportedError
+from sporeling import Session, UnsupportedError
 from sporeling.ray import deployment, predict
+from tests.manual import DEMO, PAGES, python_examples
 from tests.serving.helpers import affine
 from tests.session.models import AFFINE, model
 
@@ -30,9 +34,14 @@ def test_ray_is_an_extra(monkeypatch):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ray") or sys.platform != "linux", reason="needs Ray on Linux")
-def test_a_killed_worker_loses_no_rows(tmp_path):
+def test_a_killed_worker_loses_no_rows_and_the_manuals_examples_run(tmp_path):
     """One test, in a process of its own: Ray takes long to start, and changes the process that starts it."""
     (tmp_path / "model.onnx").write_bytes(BRANCHED)
+    (manual := tmp_path / "manual").mkdir()
+    shutil.copy(DEMO / "digits.onnx", manual / "model.onnx")
+    examples = [example for page in PAGES for example in python_examples(page, on_ray=True)]
+    for number, example in enumerate(examples):
+        (manual / f"example{number}.py").write_text(example)
     # Without this file Ray asks the clouds' metadata addresses where it is, even with its usage statistics off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     with tempfile.TemporaryDirectory() as short:  # the paths of its sockets have a limit
@@ -54,3 +63,8 @@ def test_a_killed_worker_loses_no_rows(tmp_path):
     assert seen["answers"] == list(map(affine, range(20)))
     assert seen["refusal"].endswith("expected float32[batch, 3], got float32[1, 1] (axis 1 is 1, not 3)")
     assert seen["http"] == [[200, {"y": affine(2), "side": [[-2, 0, 0]]}], [400, {"error": seen["refusal"]}]]
+    expected = Session(manual / "model.onnx").run([np.zeros((1, 1, 8, 8), np.float32)])["probabilities"][0]
+    assert len(seen["printed"]) == len(examples) > 0
+    for printed in seen["printed"]:
+        shown = [float(number) for number in re.findall(r"\d\.\d+(?:e-\d+)?", printed)]
+        np.testing.assert_allclose(shown, expected, atol=1e-5, err_msg=printed)

@@ -1,21 +1,18 @@
 """`hf://` paths, against a mock of the hub on the loopback address."""
 
-import hashlib
 import json
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote
 
 import numpy as np
 import onnx
 import pytest
 
 from sporeling import ModelError, Runner, Session, UnsupportedError, cli
+from tests.session.mock_hub import MAIN, mock_hub
 from tests.session.models import AFFINE
 
-OLD, NEW = "1" * 40, "2" * 40
+OLD, NEW = "1" * 40, MAIN
 X = [np.float32([[1, 0, 0]])]
 
 
@@ -28,55 +25,17 @@ def with_bias_in(location):
     return proto.SerializeToString()
 
 
-class Hub(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        repository, _, rest = self.path.partition("?")[0].partition("/resolve/")
-        revision, _, name = map(unquote, rest.partition("/"))
-        commit = self.server.branches.get(revision, revision)
-        self.server.asked.append(name)
-        content = self.server.files.get((repository, commit, name))
-        self.send_response(404 if content is None else 200)
-        headers = {"X-Error-Code": "EntryNotFound"} if content is None else {"ETag": hashlib.sha1(content).hexdigest()}
-        for key, value in {**headers, "X-Repo-Commit": commit, "Content-Length": len(content or b"")}.items():
-            self.send_header(key, str(value))
-        self.end_headers()
-        self.server.branches.update(self.server.pushes)
-        return content or b""
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    constants = pytest.importorskip("huggingface_hub.constants")
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.asked, server.pushes, server.branches = [], {}, {"main": NEW, "v1": OLD, "refs/pr/7": OLD}
-    server.files = {("/datasets/us/set", NEW, "model.onnx"): AFFINE, ("/us/net", NEW, "model.onnx"): AFFINE}
-    server.files["/us/net", NEW, "onnx/escapes.onnx"] = with_bias_in("../model.onnx")
-    server.files["/us/net", NEW, "onnx/lacks.onnx"] = with_bias_in("absent")
-    for commit, bias in ((OLD, [30, 40]), (NEW, [50, 60])):
-        server.files["/us/net", commit, "onnx/split.onnx"] = with_bias_in("data/bias")
-        server.files["/us/net", commit, "onnx/data/bias"] = np.float32(bias).tobytes()
-    address = f"http://127.0.0.1:{server.server_port}"
-    settings = {
-        "ENDPOINT": address,
-        "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(tmp_path / "hub"),
-        "HF_HUB_OFFLINE": False,
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-        "HF_HUB_DISABLE_TELEMETRY": True,
-    }
-    for name, value in settings.items():
-        monkeypatch.setattr(constants, name, value)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+    with mock_hub(tmp_path, monkeypatch) as server:
+        server.branches |= {"v1": OLD, "refs/pr/7": OLD}
+        server.files = {("/datasets/us/set", NEW, "model.onnx"): AFFINE, ("/us/net", NEW, "model.onnx"): AFFINE}
+        server.files["/us/net", NEW, "onnx/escapes.onnx"] = with_bias_in("../model.onnx")
+        server.files["/us/net", NEW, "onnx/lacks.onnx"] = with_bias_in("absent")
+        for commit, bias in ((OLD, [30, 40]), (NEW, [50, 60])):
+            server.files["/us/net", commit, "onnx/split.onnx"] = with_bias_in("data/bias")
+            server.files["/us/net", commit, "onnx/data/bias"] = np.float32(bias).tobytes()
+        yield server
 
 
 @pytest.mark.parametrize(
