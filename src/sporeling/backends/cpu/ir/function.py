@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sporeling.backends.cpu.ir.memory import Count, Pointer
+from sporeling.backends.cpu.ir.shuffles import pick_lanes
 from sporeling.backends.cpu.ir.values import Index, Operand, Val, literal, mangled, type_name
 from sporeling.backends.cpu.ir.variable import T, Variable
 from sporeling.graph.types import BOOL, FLOAT32, INT32, INT64, DType
@@ -193,6 +194,21 @@ class Function:
         if self.target.is_x86:
             return vector
         return self.value(f'call {vector.type} asm sideeffect "", "=w,0"({vector})', vector.dtype, vector.lanes)
+
+    def abreast(self, vector: Val) -> Val:
+        """The same vector. On AVX2, all of its registers are computed before any is used.
+
+        LLVM would finish a chain of operations in one register before it starts the next, and wait at each link.
+        """
+        size = self.target.vector_bytes // vector.dtype.itemsize
+        if self.target.isa != "avx2" or vector.lanes <= 2 * size:
+            return vector
+        parts = [vector.shuffle(range(at, at + size)) for at in range(0, vector.lanes, size)]
+        types, numbers = "{" + ", ".join(part.type for part in parts) + "}", range(len(parts))
+        constraints = "=x," * len(parts) + ",".join(map(str, numbers))
+        tied = self.assign(f'call {types} asm "", "{constraints}"({", ".join(map(str, parts))})')
+        parts = [self.value(f"extractvalue {types} {tied}, {number}", vector.dtype, size) for number in numbers]
+        return pick_lanes(parts, range(vector.lanes))
 
     def _alike(self, a: Operand, b: Operand) -> tuple[Val, Val]:
         model = a if isinstance(a, Val) else b if isinstance(b, Val) else self.index(0)

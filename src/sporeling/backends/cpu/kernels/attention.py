@@ -75,31 +75,39 @@ class _Heads:
         return self.count if causal is None else self.k.clamp(query + self.k.dim(causal + 1), 0, self.count)
 
     def exponentiate(self, scores: Pointer, at: list[Index], query: Index, needed: Index) -> Val:
-        """Turn scores into weights, with zeros up to `needed`. Gives the factor that would make their sum 1."""
+        """Turn scaled scores into weights, with zeros up to `needed`. Gives the factor that would make their sum 1."""
         k, lanes, visible = self.k, 2 * self.k.target.lanes, self.visible(query)
-        highest, bias = k.variable(k.constant(-math.inf, lanes=lanes)), self.bias
-        biases = bias and self.row(bias, at, query)
-        for key, count in k.vectors(visible, lanes):
-            score = scores.load(key, lanes) * self.op.scale
-            if bias and biases:
-                stride = k.dim(bias.strides[-1])
-                score += biases.load(key * stride, lanes, count, stride)
-            if count is not None:
-                score = k.select(k.first_lanes(count, lanes), score, -math.inf)
-            scores.store(score, key)
-            highest.value = k.maximum(score, highest.value)
-        peak = k.fold_lanes(highest.value, k.maximum)
-        shift, total = k.select(peak > -math.inf, peak, 0.0).splat(lanes), k.variable(k.constant(0, lanes=lanes))
-        with k.loop(0, visible, lanes) as key:
-            weights = VectorMath(k).exp_nonpositive(scores.load(key, lanes) - shift)
-            scores.store(weights, key)
-            total.value += weights
+        peak = self._add_bias(scores, at, query, visible)
+        shift, total = k.select(peak > -math.inf, peak, 0.0), k.variable(k.constant(0, lanes=lanes))
+        whole = visible - visible % (2 * lanes)
+        for start, stop, step in ((0, whole, 2 * lanes), (whole, visible, lanes)):
+            with k.loop(start, stop, step) as key:
+                weights = VectorMath(k).exp_nonpositive(scores.load(key, step) - shift)
+                scores.store(weights, key)
+                for first in range(0, step, lanes):
+                    total.value += weights.shuffle(range(first, first + lanes))
         if self.op.causal is not None:
             with k.loop(k.ceil_div(visible, lanes) * lanes, needed, lanes) as key:
                 scores.store(k.constant(0, lanes=lanes), key)
         summed = k.fold_lanes(total.value, Val.__add__)
         is_blank = self.op.zero_masked or k.index(self.count).eq(0)
         return k.select(summed.eq(0) & is_blank, 0.0, 1 / summed)
+
+    def _add_bias(self, scores: Pointer, at: list[Index], query: Index, visible: Index) -> Val:
+        """Gives the highest score. The last pair of vectors is filled up with minus infinity."""
+        k, lanes, bias = self.k, 2 * self.k.target.lanes, self.bias
+        highest, biases = k.variable(k.constant(-math.inf, lanes=lanes)), bias and self.row(bias, at, query)
+        for key, count in k.vectors(visible, lanes):
+            score = scores.load(key, lanes)
+            if bias and biases:
+                stride = k.dim(bias.strides[-1])
+                score += biases.load(key * stride, lanes, count, stride)
+            if count is not None:
+                score = k.select(k.first_lanes(count, lanes), score, -math.inf)
+            if bias or count is not None:
+                scores.store(score, key)
+            highest.value = k.maximum(score, highest.value)
+        return k.fold_lanes(highest.value, k.maximum)
 
     def store(self, sums: Pointer, factor: Val, at: list[Index], query: Index) -> None:
         k, width, lanes = self.k, self.k.dim(self.values.shape[-1]), self.k.target.lanes
@@ -125,7 +133,7 @@ class _OneByOne:
                 row, total = heads.row(heads.keys, at, key), k.variable(k.constant(0, lanes=4 * lanes))
                 for column, count in k.vectors(k.dim(heads.q.shape[-1]), 4 * lanes):
                     total.value += q.load(column, 4 * lanes, count) * row.load(column, 4 * lanes, count)
-                self._scores.store(k.fold_lanes(total.value, Val.__add__), key)
+                self._scores.store(k.fold_lanes(total.value, Val.__add__) * heads.op.scale, key)
             factor = heads.exponentiate(self._scores, at, query, visible)
             for column, count in k.vectors(k.dim(heads.values.shape[-1]), 4 * lanes):
                 total = k.variable(k.constant(0, lanes=4 * lanes))
@@ -186,19 +194,19 @@ class _InBlocks:
             heads.store(self._sums + row * self._sums_pitch, self._factors.load(row), at, first + row)
 
     def _pack_keys(self, start: Pointer, stride: Index, depth: Index) -> None:
-        """Squares are turned in registers. The last key fills what the last panel has to spare."""
+        """Scaled, with squares turned in registers. The last key fills what the last panel has to spare."""
         k, count, width = self._heads.k, self._heads.count, self._key_tile.width
-        side = min(k.target.lanes, 8)
+        side, scale = min(k.target.lanes, 8), self._heads.op.scale
         with k.loop(0, k.ceil_div(count, width) * width, side) as key:
             rows = [start + k.minimum(key + index, count - 1) * stride for index in range(side)]
             into = self._keys + (key // width * width * depth + key % width)
             with k.loop(0, depth - depth % side, side) as column:
                 for index, vector in enumerate(transpose([row.load(column, side) for row in rows])):
-                    into.store(vector, (column + index) * width)
+                    into.store(vector * scale, (column + index) * width)
             if depth % side != 0:
                 with k.loop(depth - depth % side, depth) as column:
                     for index, row in enumerate(rows):
-                        into.store(row.load(column), column * width + index)
+                        into.store(row.load(column) * scale, column * width + index)
 
     def _pack_values(self, start: Pointer, stride: Index, columns: Index) -> None:
         k, count, width, lanes = self._heads.k, self._heads.count, self._value_tile.width, self._heads.k.target.lanes

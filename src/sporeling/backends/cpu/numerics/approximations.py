@@ -26,10 +26,12 @@ _SMALLEST = float(np.finfo(np.float32).smallest_normal)
 _ROUNDER, _WIDE_ROUNDER = 1.5 * 2**23, 1.5 * 2**52
 
 
-def polynomial(x: Val, terms: Sequence[float]) -> Val:
+def polynomial(x: Val, terms: Sequence[float], *, abreast: bool = False) -> Val:
     total = x.like(terms[-1])
     for term in reversed(terms[:-1]):
         total = x.function.fma(total, x, term)
+        if abreast:
+            total = x.function.abreast(total)
     return total
 
 
@@ -42,7 +44,7 @@ def exp(x: Val) -> Val:
 def exp_nonpositive(x: Val) -> Val:
     """For x <= 0, in 11 instructions: within 3 ULP down to -10, and 7 beyond."""
     power, rest = _split_exponent(x.function.maximum(-88.0, x), 0, roughly=x.function.target.has_fma)
-    return polynomial(rest, (1, *coefficients.EXP)) * power
+    return polynomial(rest, (1, *coefficients.EXP), abreast=True) * power
 
 
 def expm1(x: Val) -> Val:
