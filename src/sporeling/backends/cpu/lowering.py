@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from sporeling.backends.cpu import registry
@@ -17,7 +18,9 @@ from sporeling.backends.lowering.fusion import Group
 from sporeling.backends.lowering.result import Result
 from sporeling.backends.lowering.views import View
 from sporeling.graph import Array, Dim, DType, Graph, Node, TensorType, Value
+from sporeling.graph.dims import at_least
 from sporeling.ops.elementwise import Cast
+from sporeling.ops.products import Attention
 
 if TYPE_CHECKING:
     from sporeling.backends.cpu.updates.repacking import Repacking
@@ -43,6 +46,13 @@ class Lowering(BaseLowering):
         super().__init__(graph, groups, shared.constants)
         self.shared, self.target = shared, shared.module.target
         self._step = LoweredStep("", ())
+
+    @cached_property
+    def is_decoder(self) -> bool:
+        """Whether the graph attends to a growing cache of keys. Then most of its runs are for one token."""
+        attentions = (node for node in self.graph.nodes if isinstance(node.op, Attention))
+        lengths = ([x.shape[-2] for x in node.inputs[:2]] for node in attentions)
+        return any(not isinstance(keys - queries, int) and at_least(keys, queries) for queries, keys in lengths)
 
     def dense_rows(self, source: Value | View) -> View:
         """With adjacent elements along the last axis."""

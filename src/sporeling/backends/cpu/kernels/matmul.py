@@ -89,7 +89,9 @@ def write_product(lowering: Lowering, a: View, weights: Weights, result: Result,
     *batch, rows, _ = result.shape
     typical = estimate(rows, 1) if is_batch else rows
     inline = weights.inline_tile(target, 1, typical, result)
-    panels = weights.pack(lowering, inline or weights.tile(target, typical), Depth((), depth))
+    tile = inline or weights.tile(target, typical)
+    is_streamed = not inline and (typical == 1 or (not isinstance(rows, int) and lowering.is_decoder))
+    panels = weights.pack(lowering, tile, Depth((), depth), is_streamed=is_streamed)
     most_rows = None if inline else most_of(rows, weights.rows_per_pass(target, panels.tile))
     a, result = with_axis(a, -2), result.with_views(lambda view: with_axis(view, -2))
 

@@ -10,12 +10,15 @@ from sporeling.backends.cpu.ir import Index, Pointer, Val, is_narrow
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.lowering import Lowering
 from sporeling.backends.cpu.numerics.narrow_floats import widened
-from sporeling.backends.cpu.products.panels import Panels, in_panels
+from sporeling.backends.cpu.products.panels import Matrices, Panels, in_panels, pack
 from sporeling.backends.cpu.products.tiles import Tile
 from sporeling.backends.lowering.views import View
 from sporeling.graph import Array, Node
-from sporeling.graph.types import FLOAT32, INT32
+from sporeling.graph.types import FLOAT16, FLOAT32, INT32
 from sporeling.ops.low_precision import LEVELS
+
+_UPPER_HALF = np.dtype(np.uint16)  # of a float32: a bfloat16, without the slow import of `ml_dtypes`
+_ELEMENTS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class CompactPanels(Panels):
         if is_narrow(stored.dtype):
             return [widened(stored)]
         words = stored.to(INT32)
+        if stored.dtype == _UPPER_HALF:
+            return [(words << 16).bits_as(FLOAT32)]
         return [part.to(FLOAT32) for part in ((words & 15, words >> 4) if self.per_element == 2 else (words,))]
 
     def zero_and_scale(self, k: Kernel, panel: Index, block: Index, column: Index) -> tuple[Val, Val]:
@@ -53,6 +58,32 @@ class CompactPanels(Panels):
                         if scaling:
                             weight = (weight - scaling[column][0]) * scaling[column][1]
                         into.store(weight, (step - first + index) * width + column)
+
+
+def pack_if_halves(lowering: Lowering, matrices: Matrices, tile: Tile) -> CompactPanels | None:
+    """A float32 matrix in 16 bits, if that changes no weight: many were trained or published in half precision."""
+    is_bfloat16, is_float16 = lowering.finding((matrices, "halves"), lambda: _fits(matrices))
+    if is_bfloat16:
+        key = matrices, tile.width, _UPPER_HALF
+        view = lowering.constant(key, lambda: in_panels(_upper_halves(matrices), tile.width))
+        return CompactPanels(view, tile, matrices.columns)
+    if is_float16 and lowering.target.converts_float16:
+        return CompactPanels(pack(lowering, matrices, tile, FLOAT16).view, tile, matrices.columns)
+    return None
+
+
+def _fits(matrices: Matrices) -> tuple[bool, bool]:
+    """Into bfloat16, and else into float16. Most matrices are turned down at their first part."""
+    weights = matrices.value.constant().ravel("K")
+    parts = np.array_split(weights, weights.size // _ELEMENTS_AT_ONCE + 1)
+    if not any((part.view(np.uint32) & 0xFFFF).any() for part in parts):
+        return True, False
+    with np.errstate(all="ignore"):
+        return False, all(np.array_equal(part.astype(FLOAT16), part) for part in parts)
+
+
+def _upper_halves(matrices: Matrices) -> Array:
+    return (matrices.array().view(np.uint32) >> 16).astype(_UPPER_HALF)
 
 
 def pack_compact(lowering: Lowering, node: Node, block: int, tile: Tile) -> CompactPanels:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sporeling.backends.cpu.lowering import Lowering
 from sporeling.backends.cpu.products.arithmetic import Arithmetic
 from sporeling.backends.cpu.products.blocks import Depth
-from sporeling.backends.cpu.products.compact import pack_compact
+from sporeling.backends.cpu.products.compact import pack_compact, pack_if_halves
 from sporeling.backends.cpu.products.deep import rows_per_pass
 from sporeling.backends.cpu.products.panels import Matrices, Panels, pack
 from sporeling.backends.cpu.products.pixels import typical_side
@@ -62,7 +62,8 @@ class Weights:
         per_word = 1 if self.arithmetic is None else 4 if isinstance(self.node.op, IntegerProduct) else 2
         return ceil_div(self.matrices.depth, per_word)
 
-    def pack(self, lowering: Lowering, tile: Tile, depth: Depth) -> Panels:
+    def pack(self, lowering: Lowering, tile: Tile, depth: Depth, *, is_streamed: bool = False) -> Panels:
+        """`is_streamed` tells that the time will go into reading the weights."""
         op = self.node.op
         if self.arithmetic and isinstance(op, IntegerProduct):
             return pack_integers(lowering, self.matrices, tile, self.arithmetic, depth, self.node.inputs[2])
@@ -70,4 +71,11 @@ class Weights:
             return pack_halves(lowering, self.matrices, tile, self.arithmetic)
         if isinstance(op, CompactMatMul) and self._is_compact:
             return pack_compact(lowering, self.node, op.block, tile)
-        return pack(lowering, self.matrices, tile)
+        halves = (
+            is_streamed and self._is_large_matrix(lowering.target) and pack_if_halves(lowering, self.matrices, tile)
+        )
+        return halves or pack(lowering, self.matrices, tile)
+
+    def _is_large_matrix(self, target: Target) -> bool:
+        data = self.matrices.value.data
+        return data is not None and not self.matrices.batch and data.nbytes > target.l2_bytes // 2
