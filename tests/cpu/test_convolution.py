@@ -65,6 +65,16 @@ def test_groups(variant, groups, inputs, outputs):
     variant.check(build, sample(2, 9, 14, groups * inputs), fixed=(groups * inputs,), **CLOSE)
 
 
+@on_each_target
+@pytest.mark.parametrize(("size", "channels"), [(2, 22), (4, 36), (8, 24)])
+def test_small_groups_keep_nan_and_infinity_to_themselves(variant, size, channels):
+    def build(b, x):
+        return conv(b, x, channels, HALVING, SAME3, groups=channels // size)
+
+    program = variant.check(build, with_edges(sample(2, 9, 14, channels)), fixed=(channels,), **CLOSE)
+    program.check(sample(1, 2, 3, channels), **CLOSE)
+
+
 @on_host
 def test_weights_that_come_with_the_run(variant):
     def build(b, x, dense, single):
@@ -119,6 +129,8 @@ def test_winograd_at_every_size_around_a_tile(variant):
         ((1, 24, 20, 64), 64, (Window(7, 1, 1, 3, 3), POINT), (2, 1)),
         ((2, 1, 611, 150), 160, (POINT, Window(3, 2, 1, 1, 0)), (1, 7)),
         ((1, 3, 400, 70), 96, (POINT, Window(8, 4, 1, 2, 2)), (1, 5)),
+        ((1, 49, 53, 100), 120, (HALVING, Window(3, 2, 1, 0, 1)), (3, 3)),
+        ((1, 41, 30, 70), 64, (Window(4, 2, 1, 1, 1), SAME3), (3, 4)),
     ],
 )
 def test_winograd_forms(shape, outputs, windows, expected):

@@ -28,7 +28,7 @@ def chain_layers(target: Target, graph: Graph, groups: list[Group]) -> list[Grou
         joined = chains[feeder] + chains[group]
         parts = [[layers[each] for each in chain] for chain in (joined, chains[feeder], chains[group])]
         size = _input_bytes(layers[group])
-        has_window = layers[feeder].is_depthwise or layers[group].is_depthwise
+        has_window = layers[feeder].is_sliding or layers[group].is_sliding
         if has_window and size > target.l2_bytes // 2 and len(joined) <= _MOST_LAYERS:
             together, *apart = (_repeated_cycles(target, part) for part in parts)
             if together - sum(apart) < size * _SAVED_CYCLES_PER_BYTE:
@@ -38,14 +38,14 @@ def chain_layers(target: Target, graph: Graph, groups: list[Group]) -> list[Grou
 
 
 def _may_chain(target: Target, layer: Layer) -> bool:
-    if layer.is_depthwise:
+    if layer.is_sliding:
         return True
     is_light = layer.weight_bytes <= target.l2_bytes // 2
     return layer.groups == 1 and is_light and choose_winograd(target, layer) is None
 
 
 def _may_follow(layer: Layer) -> bool:
-    return layer.inputs == layer.outputs if layer.is_depthwise else layer.is_pointwise
+    return layer.inputs == layer.outputs if layer.is_sliding else layer.is_pointwise
 
 
 def _input_bytes(layer: Layer) -> int:

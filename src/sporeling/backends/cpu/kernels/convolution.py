@@ -43,7 +43,7 @@ def convolution(lowering: Lowering, op: Conv | Pool, node: Node, result: Result)
 def tuned(lowering: Lowering, op: Conv | Pool | IntegerConv, node: Node, result: Result) -> None:
     layer = Layer.of(node)
     assert layer is not None
-    if layer.is_depthwise or lowering.group.feeder:
+    if layer.is_sliding or lowering.group.feeder:
         return _chain(lowering, layer, result)
     if layer.is_pointwise and layer.groups == 1:
         x, weights = lowering.dense_rows(node.inputs[0]), weights_of(lowering.target, layer, None)
@@ -61,7 +61,7 @@ def _chain(lowering: Lowering, last: Layer, result: Result) -> None:
         layers.insert(0, layer)
         results.insert(0, as_images(lowering.result_of(group, View.whole(group.last.output.tensor))))
         group = group.feeder
-    x = _one_channel_each(lowering, layers[0]) if layers[0].is_depthwise else input_of(lowering, layers[0])
+    x = _one_channel_each(lowering, layers[0]) if layers[0].is_sliding else input_of(lowering, layers[0])
     write_chain(lowering, x, layers, results)
 
 

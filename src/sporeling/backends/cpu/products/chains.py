@@ -76,7 +76,7 @@ def write_chain(lowering: Lowering, x: View, layers: Sequence[Layer], results: S
     assert geometry is not None
     stages = [
         Sliding.plan(lowering, layer, _fewest_pixels(layers[place:]))
-        if layer.is_depthwise
+        if layer.is_sliding
         else _plan_dense(lowering, layer, None if place else x, most, result)
         for place, (layer, most, result) in enumerate(zip(layers, geometry.sizes, results))
     ]

@@ -17,6 +17,7 @@ from sporeling.ops.windows import Conv, Pool, Window
 POINT = Window(1)
 
 _WIDEST_SLIDING_WINDOW = 32  # its taps along x are unrolled
+_SMALL_GROUPS = (2, 4, 8)  # channels, which would leave a tile with one vector or less
 _MOST_EXACT_TAPS = 256  # whose products of bytes float32 can add up exactly
 
 
@@ -80,12 +81,19 @@ class Layer:
         return self.op.groups if isinstance(self.op, Conv) else self.inputs
 
     @property
+    def group_size(self) -> int:
+        return self.inputs // self.groups
+
+    @property
     def taps(self) -> int:
         return self.windows[0].size * self.windows[1].size
 
     @property
-    def is_depthwise(self) -> bool:
-        """Whether each channel of the result comes from one channel of the input."""
+    def is_sliding(self) -> bool:
+        """Whether each channel of the result comes from one channel of the input, or from a few around its own."""
+        if self.groups > 1 and self.group_size in _SMALL_GROUPS:
+            is_narrow = self.windows[1].size * self.group_size <= 2 * _WIDEST_SLIDING_WINDOW
+            return is_narrow and self.inputs == self.outputs and not self.is_integer
         is_narrow = self.windows[1].size <= _WIDEST_SLIDING_WINDOW and not (
             self.is_integer and self.taps > _MOST_EXACT_TAPS
         )

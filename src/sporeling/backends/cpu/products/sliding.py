@@ -1,4 +1,4 @@
-"""Depthwise convolutions and pools. Several neighbouring pixels are computed together, so that they share loads."""
+"""Pools, and convolutions in groups of one or a few channels. Neighbouring pixels go together, to share loads."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ class Sliding:
             return Sliding(layer, None, fewest)
         lanes = lowering.target.lanes * _vectors_per_pixel(lowering.target, layer)
         zero = lowering.view(layer.node.inputs[2]) if layer.is_integer else None
-        matrices = Matrices(layer.node.inputs[1], (layer.outputs, layer.taps), (1, 0), (), layer.taps, layer.outputs)
+        depth = layer.taps * layer.group_size
+        matrices = Matrices(layer.node.inputs[1], (layer.outputs, depth), (1, 0), (), depth, layer.outputs)
         dtype = _SHORT if layer.is_integer and lowering.target.multiplies_by_lane else FLOAT32
         # Arm has no quick load of a part of a vector, so its last one steps back, within a single panel.
         steps_back = lowering.target.multiplies_by_lane and layer.outputs > lanes and layer.outputs % lanes
@@ -56,11 +57,9 @@ class Sliding:
     def compute(self, k: Kernel, source: Source, sink: Sink, ys: Span, xs: Span) -> None:
         is_crowded = WIDEST_BLOCK * self._lanes(k) >= k.target.registers * k.target.lanes
         down, size = self.layer.windows[0], _block_size(self.layer.shape[2], self.weights is None or is_crowded)
-        lines, blank = (
-            k.scratch(down.size, INT64),
-            (k.stack if k.target.is_x86 else k.scratch)(self._lanes(k), self._dtype),
-        )
-        blank.store(k.pointer(self.zero).load(0, self._lanes(k), stride=0) if self.zero else self._identity(k))
+        lines, lanes = k.scratch(down.size, INT64), max(self._lanes(k), self.layer.group_size)
+        blank = (k.stack if k.target.is_x86 else k.scratch)(lanes, self._dtype)
+        blank.store(k.pointer(self.zero).load(0, lanes, stride=0) if self.zero else self._identity(k).resized(lanes))
         with k.loop(ys.start, ys.stop) as y:
             top = y * down.stride - k.dim(down.before)
             taps = _taps_inside(k, down, top, k.dim(self.layer.input_shape[1]))
@@ -90,7 +89,7 @@ class Sliding:
 
     def _block(self, k: Kernel, lines: _Lines, sink: Sink, y: Index, x: Index, pixels: int) -> None:
         across, width, lanes = self.layer.windows[1], k.dim(self.layer.input_shape[2]), self._lanes(k)
-        left = x * across.stride - k.dim(across.before)
+        left, group = x * across.stride - k.dim(across.before), self.layer.group_size
         readers: dict[int, list[tuple[int, int]]] = {}
         for pixel in range(pixels):
             for tap in range(across.size):
@@ -105,18 +104,21 @@ class Sliding:
         supplied = FLOAT32 if self.zero and sink.writer.result.takes_floats else self.layer.node.output.dtype
         for channel, count in self._vectors(k):
             totals = [k.variable(self._identity(k)) for _ in range(pixels)]
-            shift = k.as_offset(left * lines.pitch + channel)
+            shift = k.as_offset(left * lines.pitch + (channel // group * group if group > lanes else channel))
             panel = self._panel(k, channel)
             with k.loop(lines.taps.start, lines.taps.stop) as line:
-                start = lines.table.load_pointer(line, self._dtype) + shift
-                weights, sums = self._weights(k, panel, line), [total.value for total in totals]
-                addresses = (k.select(guards.get(at, True), start + at * lines.pitch, lines.blank) for at in places)
-                loads = (address.load(0, lanes, count) for address in addresses)
-                for place, seen in zip(places, _one_ahead(loads) if k.target.multiplies_by_lane else loads):
-                    seen = seen.to(self._factor_dtype) - zero if self.zero else seen
-                    for pixel, tap in readers[place]:
-                        sums[pixel] = self._combine(k, sums[pixel], seen, weights, tap)
-                    k.complete(sums[pixel] for pixel, _ in readers[place])
+                start, sums = lines.table.load_pointer(line, self._dtype) + shift, [total.value for total in totals]
+                for member in range(group):
+                    if member:
+                        k.keep_order()
+                    weights = self._weights(k, panel, line, member)
+                    addresses = (k.select(guards.get(at, True), start + at * lines.pitch, lines.blank) for at in places)
+                    loads = (self._load(address, member, lanes, count) for address in addresses)
+                    for place, seen in zip(places, _one_ahead(loads) if k.target.multiplies_by_lane else loads):
+                        seen = seen.to(self._factor_dtype) - zero if self.zero else seen
+                        for pixel, tap in readers[place]:
+                            sums[pixel] = self._combine(k, sums[pixel], seen, weights, tap)
+                        k.complete(sums[pixel] for pixel, _ in readers[place])
                 for total, new in zip(totals, sums):
                     total.value = new
             for pixel, (total, divisor) in enumerate(zip(totals, divisors)):
@@ -134,16 +136,25 @@ class Sliding:
     def _panel(self, k: Kernel, channel: Index) -> Pointer | None:
         if self.weights is None:
             return None
-        first = channel * self.layer.taps if self.weights.tile.width == self._lanes(k) else channel
+        first = channel * k.dim(self.weights.depth) if self.weights.tile.width == self._lanes(k) else channel
         return (k.pointer(self.weights.view) + first).as_base()
 
-    def _weights(self, k: Kernel, panel: Pointer | None, line: Index) -> Sequence[Val]:
+    def _weights(self, k: Kernel, panel: Pointer | None, line: Index, member: int) -> Sequence[Val]:
         """Those of one line of the window, which stay in registers over the block."""
         if self.weights is None or panel is None:
             return ()
         size, lanes, width = self.layer.windows[1].size, self._lanes(k), self.weights.tile.width
-        start = (panel + line * (size * width)).as_base()
-        return [start.load(tap * width, lanes) for tap in range(size)]
+        pitch = self.layer.group_size * width
+        start = (panel + (line * (size * pitch) + member * width)).as_base()
+        return [start.load(tap * pitch, lanes) for tap in range(size)]
+
+    def _load(self, pixel: Pointer, member: int, lanes: int, count: Count) -> Val:
+        """In each lane, this member of the lane's group of channels."""
+        group = self.layer.group_size
+        if group >= lanes:
+            return pixel.load(member, lanes, stride=0)
+        vector = pixel.load(0, lanes, count)
+        return vector.shuffle([lane - lane % group + member for lane in range(lanes)]) if group > 1 else vector
 
     def _combine(self, k: Kernel, total: Val, seen: Val, weights: Sequence[Val], tap: int) -> Val:
         if self._factor_dtype == _SHORT:

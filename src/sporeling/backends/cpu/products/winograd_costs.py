@@ -17,11 +17,12 @@ from sporeling.graph.dims import ceil_div, estimate, product, symbols_of
 from sporeling.ops.windows import Conv
 
 _MOST_POINTS_IN_A_LINE, _MOST_POINTS_EACH_WAY = 8, 6  # more would lose over a decimal digit
+_MOST_GROWTH = 5.5  # of the weights
 _MEMORY_BYTES_PER_CYCLE = 5
 _TRANSFORM_CYCLES = 3.5  # for a vector at one point
 _CALL_STEPS = 6
 _LEAST_GAIN = 1.1
-_SHORTEST_SIGNAL, _TELLING_FACTOR = 8, 8
+_SHORTEST_SIGNAL, _TELLING_FACTOR = 32, 8
 _LARGEST_WEIGHT = 1e18
 
 
@@ -29,8 +30,6 @@ def choose_winograd(target: Target, layer: Layer, graph: Graph | None = None) ->
     """The cheapest algorithm, counting arithmetic and the traffic of its larger weights, if it beats the direct one."""
     weights, (down, across) = layer.node.inputs[1].data, layer.windows
     if weights is None or layer.is_integer or layer.groups > 1 or layer.taps == 1:
-        return None
-    if down.stride > 1 or (across.stride > 1 and down.size > 1):  # strides in a plane save too little
         return None
     images = estimate(layer.shape[0], 1)
     sides = [typical_side(side) for side in layer.shape[1:3]]
@@ -50,7 +49,8 @@ def choose_winograd(target: Target, layer: Layer, graph: Graph | None = None) ->
 
     most = _MOST_POINTS_IN_A_LINE if 1 in (down.size, across.size) else _MOST_POINTS_EACH_WAY
     pairs = combinations(Transform.each_for(down, most), Transform.each_for(across, most))
-    best = min((Algorithm(*pair) for pair in pairs), key=cost, default=None)
+    algorithms = (Algorithm(*pair) for pair in pairs)
+    best = min((each for each in algorithms if each.points <= _MOST_GROWTH * layer.taps), key=cost, default=None)
     dots = dot_cycles(target, down.size, across.size * layer.inputs, layer.outputs)
     direct = cycles(images * math.prod(sides) * min(layer.taps * layer.inputs * row_cycles, dots), layer.taps)
     if best is None or cost(best) * _LEAST_GAIN > direct:
@@ -59,12 +59,12 @@ def choose_winograd(target: Target, layer: Layer, graph: Graph | None = None) ->
 
 
 def _implied_length(length: Dim, graph: Graph) -> int:
-    """A signal that later layers shorten many times over must be long here, for anything to be left of it."""
+    """A signal that the layers shorten many times over must be long at first, for anything to be left of it."""
     symbols = symbols_of([length])
     lengths = (node.output.shape[1] for node in graph.nodes if isinstance(node.op, Conv) and node.output.rank == 3)
-    shortest = min((each for each in lengths if symbols_of([each]) == symbols), key=_if_long, default=0)
-    factor = _if_long(length) // max(_if_long(shortest), 1) if shortest != 0 else 0
-    return _SHORTEST_SIGNAL * factor if factor >= _TELLING_FACTOR else 0
+    related = [max(_if_long(each), 1) for each in (length, *lengths) if symbols_of([each]) == symbols]
+    is_telling = max(related) // min(related) >= _TELLING_FACTOR
+    return _SHORTEST_SIGNAL * (related[0] // min(related)) if is_telling else 0
 
 
 def _if_long(length: Dim) -> int:

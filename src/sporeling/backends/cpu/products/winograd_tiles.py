@@ -82,7 +82,8 @@ def write_outputs(f: Function, algorithm: Algorithm, pitch: int) -> None:
         for y, line in enumerate(lines):
             for x, value in enumerate(line):
                 into.store(value, column + (y * len(line) + x) * pitch)
-            if y in (0, algorithm.down.outputs - 1):  # without a stride, every point has a part in some corner
+            # Without a stride, every point has a part in some corner.
+            if algorithm.down.stride > 1 or y in (0, algorithm.down.outputs - 1):
                 first, *others = line if algorithm.across.stride > 1 else (line[0], line[-1])
                 probe.value = f.fma(sum(others, first), 0.0, probe.value)
     f.leave(f.any(probe.value.ne(0)).to(INT64))
@@ -99,7 +100,7 @@ def write_direct(f: Function, algorithm: Algorithm, pitch: int) -> None:
     with f.loop(columns) as column, f.loop(down.outputs) as y, f.loop(across.outputs) as x:
         total = f.variable(f.constant(0, lanes=lanes))
         with f.loop(down.taps) as line, f.loop(across.taps) as tap:
-            pixel = table.load_pointer((y + line) * across.points + x * across.stride + tap, FLOAT32)
+            pixel = table.load_pointer((y * down.stride + line) * across.points + x * across.stride + tap, FLOAT32)
             row = weights + ((column * down.taps + line) * across.taps + tap) * channels
             for channel, count in f.vectors(channels, lanes):
                 total.value = f.fma(pixel.load(channel, lanes, count), row.load(channel, lanes, count), total.value)
