@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sporeling.ops.reduction import Accumulate, ArgReduce, Normalize, Reduce, Softmax
-from tests.cpu.cases import Variant, everywhere, on_host, sample, with_edges
+from tests.cpu.cases import Variant, everywhere, on_each_target, on_host, sample, with_edges
 from tests.cpu.harness import check_compiles
 
 
@@ -66,6 +66,19 @@ def test_norms_bear_a_large_offset(variant):
         return b.map("mul", b.apply(Normalize((1,), 1e-5), x), gain)
 
     variant.check(build, x, sample(777), atol=2e-5)
+
+
+@on_each_target
+@pytest.mark.parametrize(("channels", "axes"), [((37,), (1, 2)), ((7, 6), (1, 2, 4))], ids=["instance", "group"])
+def test_norms_of_images(variant, channels, axes):
+    def build(b, x):
+        return b.map("mul", b.apply(Normalize(axes, 1e-5), x), b.constant(sample(*channels)))
+
+    x = sample(3, 11, 13, *channels)
+    x[0], x[1], x[2] = 1000.1, x[1] + 100, with_edges(x[2])
+    program = variant.check(build, x, fixed=channels, atol=3e-5)
+    for shape in [(1, 1, 2), (2, 0, 3), (0, 2, 2), (1, 16, 8)]:
+        program.check(sample(*shape, *channels))
 
 
 @on_host

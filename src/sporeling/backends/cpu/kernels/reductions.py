@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sporeling.backends.cpu.ir import Index, Val
+from sporeling.backends.cpu.kernels.image_norms import ImageNorm
 from sporeling.backends.cpu.lines import Layout, Line, lines
 from sporeling.backends.cpu.lowering import Lowering
 from sporeling.backends.cpu.numerics.vector_math import VectorMath
@@ -138,7 +139,10 @@ def _log_softmax(line: Line, dtype: DType) -> None:
 
 @generator(Normalize, epilogue=True)
 def normalize(lowering: Lowering, op: Normalize, node: Node, result: Result) -> None:
-    for line in lines(lowering, "normalize", Layout.of(lowering.view(node.inputs[0]), op.axes, result), cost=2):
+    x = lowering.view(node.inputs[0])
+    if image_norm := ImageNorm.of(lowering.target, op, x):
+        return image_norm.write(lowering, result)
+    for line in lines(lowering, "normalize", Layout.of(x, op.axes, result), cost=2):
         with line.k.when(line.k.dim(line.size) > 0):
             _normalize(line, op, node.output.dtype)
 
