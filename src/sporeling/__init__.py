@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from sporeling.errors import DeviceError, Error, InputError, ModelError, QueueFull, RunError, UnsupportedError
-from sporeling.runtime.arena import Arena
 from sporeling.session import Session
 from sporeling.session.kernels import register_kernel
 
 if TYPE_CHECKING:
     from sporeling.aot import compile
+    from sporeling.runtime.arena import Arena
     from sporeling.serving.runner import Runner
 
 __all__ = [
@@ -27,8 +27,8 @@ __all__ = [
 ]
 
 
-# They bring threads, futures or the compiler, which a warm start does without.
-_LATE = {"Runner": "sporeling.serving.runner", "compile": "sporeling.aot"}
+# A warm start does without these.
+_LATE = {"Arena": "sporeling.runtime.arena", "Runner": "sporeling.serving.runner", "compile": "sporeling.aot"}
 
 
 def __getattr__(name: str) -> Any:

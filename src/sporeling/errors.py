@@ -1,4 +1,7 @@
-"""The errors that users catch."""
+"""The errors that users catch, and two that only pass between Sporeling's own parts."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 
 class Error(Exception):
@@ -31,3 +34,13 @@ class QueueFull(RunError):
 
 class AssumptionFailed(Error):
     """The inputs may be valid, but this plan was made for others. The session plans again and repeats the run."""
+
+
+class MisfitOutput(Exception):
+    """Holds a tensor of `out` and a description of its result. An `InputError` would be blamed on the inputs."""
+
+
+def abridged(items: Sequence[Any], most: int, describe: Callable[[Any], str] = str, separator: str = ", ") -> str:
+    """For a message, as in "a, b and 3 more"."""
+    more = len(items) - most
+    return separator.join(map(describe, items[:most])) + (f" and {more} more" if more > 0 else "")

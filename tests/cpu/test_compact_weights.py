@@ -54,7 +54,7 @@ def test_types_and_blocks(dtype, depth, block):
 @pytest.mark.parametrize(("dtype", "bits"), [(ml_dtypes.uint4, 4), (np.int8, 8), (np.float16, 16)])
 def test_weights_stay_small(dtype, bits):
     program = Variant().compile(compact(dtype, 512, 384, 128 * (bits < 16)), sample(3, 512))
-    assert len(program.program.export().weights) < 512 * 384 * (bits + 1) / 8
+    assert len(program.program.image.weights) < 512 * 384 * (bits + 1) / 8
 
 
 @pytest.mark.skipif(DEFAULT.isa == "neon32", reason="it has no such extension")

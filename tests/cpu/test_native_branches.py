@@ -227,6 +227,6 @@ def test_generated_code_calls_a_native_kernel():
     )
     program, x = Guarded(graph), numbers(5, 3)
     assert_array_equal(program.run(x)[0], 2 * x.T)
-    assert seen == [([2, 3, 5, 2, 3, 5], b'{"k": 2}')] and program.program.export() is None
+    assert seen == [([2, 3, 5, 2, 3, 5], b'{"k": 2}')] and program.program.calls_python
     with pytest.raises(RunError, match=r"\(Twice\): its kernel failed with status -7"):
         program.run(x[:1])

@@ -279,7 +279,7 @@ def test_a_node_that_only_numpy_runs_works_in_a_loop():
     _, timings = program.program.profile([np.array(5), ramp(40)], Context())
     steps = [(step.device, step.reason, timing.calls) for step, timing in zip(program.program.steps, timings)]
     assert steps == [("cpu", "", 1), ("cpu", "", 5), ("reference", "no generator for Positives", 5)]
-    assert program.program.export() is None
+    assert program.program.calls_python
 
 
 def test_a_branch_with_strings_is_declined():

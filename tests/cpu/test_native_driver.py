@@ -181,7 +181,7 @@ def test_subnormals_are_flushed_in_kernels_only():
 
 def test_an_image_survives_json_and_a_profile_counts_its_steps():
     graph, x = build(layers, floats(dims.symbol(), 20)), ones(3, 20)
-    image = CpuBackend().compile(graph).export()
+    image = CpuBackend().compile(graph).image
     program = NativeProgram(image._replace(metadata=json.loads(json.dumps(image.metadata))))
     results, timings = program.profile([x], Context())
     assert_same(results, interpret(graph, [x]), 1e-5, 1e-5)

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 from sporeling import ModelError, Session
 from sporeling.backends.cpu import CpuBackend
+from sporeling.runtime import cache as disk
 from sporeling.runtime import cache_files, cache_writer
 from sporeling.runtime.cache import Cache, Entry
 from tests.session.models import ADD, AFFINE, MIXED, model
@@ -58,6 +59,21 @@ def test_the_key_is_content_and_target(tmp_path, compiled, monkeypatch):
     monkeypatch.setenv("SPORELING_ISA", "sse2")
     assert answer(path) == [[11, 22]]
     assert len(compiled) == 2
+
+
+@pytest.mark.parametrize("name", ["ops/deep/conv.py", "ops/conv.pyc"])
+def test_the_key_follows_our_own_code_also_where_only_bytecode_is_shipped(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(disk, "__file__", str(tmp_path / "runtime" / "cache.py"))
+    (path := tmp_path / name).parent.mkdir(parents=True)
+    path.write_text("old")
+    version = disk._own_version.__wrapped__
+    first = version()
+    (tmp_path / "__pycache__").mkdir()
+    (tmp_path / "__pycache__" / "errors.pyc").touch()
+    assert version() == first
+    path.write_text("new")
+    os.utime(path, (1, 1))
+    assert version() != first
 
 
 def test_an_edit_that_keeps_size_and_time_is_noticed(tmp_path):

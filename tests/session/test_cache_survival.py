@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 
 from sporeling import ModelError, Session, cli
 from sporeling.runtime import cache as cache_module
-from sporeling.runtime import cache_lock, cache_writer
+from sporeling.runtime import cache_files, cache_lock, cache_writer
 from sporeling.runtime.cache import Cache, Entry
 from sporeling.session import build, variant
 from tests.session.models import AFFINE, model
@@ -170,6 +170,29 @@ def test_a_live_session_outlasts_damage_to_its_entry(folder, source):  # noqa: F
         assert first.run([[0]])["y"] == second.run([[0]])["y"] == Session(source).run([[0]])["y"] == 0
     shutil.rmtree(folder)
     assert first.run([[0]])["y"] == 0
+
+
+@pytest.mark.parametrize("deed", ["clear", "evict", "replace", "rebuild"])
+def test_nothing_of_ours_writes_into_a_mapped_entry(tmp_path, folder, monkeypatch, deed):  # noqa: F811
+    """Cutting it short would kill a process that is in the middle of a run."""
+    cache = Cache.open()
+    mapped = cache.store(DIGEST, "", ENTRY)
+    (path,) = folder.glob("*.plan")
+    os.link(path, held := tmp_path / "held")
+    if deed == "rebuild":
+        overwrite(path, 0, b"damaged!")
+        assert cache.load(DIGEST, "") is None
+    content = held.read_bytes()
+    if deed == "clear":
+        with pytest.raises(SystemExit, match="0"):
+            cli.main(["cache", "clear"])
+    elif deed == "evict":
+        monkeypatch.setattr(cache_files, "MOST_BYTES", 0)
+        cache.store("b" * 64, "", ENTRY)
+    else:
+        cache.store(DIGEST, "", ENTRY if deed == "rebuild" else ENTRY._replace(weights=[memoryview(b"short")]))
+    assert held.stat().st_nlink == 1 and held.read_bytes() == content
+    assert mapped == ENTRY
 
 
 def test_updated_weights_outlast_damage_to_the_entry_that_they_share(folder):  # noqa: F811

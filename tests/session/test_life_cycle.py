@@ -59,6 +59,20 @@ def test_runs_go_at_once_and_a_change_waits_for_them(change):
         changed.result(PATIENCE)
 
 
+def test_a_resize_that_changes_nothing_does_not_wait():
+    session = Session(AFFINE)
+    session.resize({"x": (1, 3)})
+    with ThreadPoolExecutor() as pool:
+        run = Paused(pool, session)
+        try:
+            pool.submit(session.resize, {"x": (1, 3)}).result(PATIENCE)
+            assert not run.future.done()
+        finally:
+            run.go.set()
+    with pytest.raises(RunError, match="from inside one of its runs"):
+        session.run([X], before=lambda *_: session.resize({"x": (1, 3)}))
+
+
 def test_closing_frees_everything_without_a_collection():
     gc.disable()
     try:

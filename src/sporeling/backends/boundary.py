@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sporeling.errors import RunError
 from sporeling.graph import Graph, Node, TensorType
 from sporeling.graph.dims import evaluate
 from sporeling.ops.interpret import Symbols, bind_shapes, run_checks, run_node
@@ -31,6 +32,16 @@ class Boundary:
             run_node(node, [arguments[place]], symbols)
         run_checks(waiting, symbols, from_inputs=False)
         return symbols
+
+
+def own_copy(result: Any) -> Any:
+    """For the caller. A result may be a view of an input, of a constant, or of memory that will be used again."""
+    if isinstance(result, list):
+        return [own_copy(item) for item in result]
+    try:
+        return np.array(result, order="C") if isinstance(result, np.ndarray | np.generic) else result
+    except MemoryError as error:
+        raise RunError(str(error)) from None
 
 
 def working_nodes(graph: Graph) -> list[Node]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sporeling.backends.boundary import Boundary, one_step, one_timing
+from sporeling.backends.boundary import Boundary, one_step, one_timing, own_copy
 from sporeling.errors import DeviceError, Error, RunError
 from sporeling.graph import Array, Graph, Node, TensorType, Value
 from sporeling.graph.dims import evaluate, symbols_of
@@ -75,9 +75,6 @@ class ForeignProgram:
         results = self._run(arguments, symbols, context)
         return results, one_timing(self._graph, symbols, time.perf_counter() - start, [*arguments, *results])
 
-    def export(self) -> None:
-        return None
-
     def _run(self, arguments: Sequence[Any], symbols: Symbols, context: Context) -> list[Any]:
         given = [*arguments, *(run_node(node, [], symbols)[0] for node in self._dims)]
         context.check()
@@ -85,7 +82,7 @@ class ForeignProgram:
             if hasattr(self._backend, "allocate"):
                 room = context.scratch.get(self) or context.scratch.setdefault(self, _Room(self._backend))
                 given = [room.holding(place, x) for place, x in enumerate(given)]
-            results = [_own(result) for result in self._function(*map(read_only, given))]
+            results = [own_copy(result) for result in self._function(*map(read_only, given))]
         except Error:
             raise
         except Exception as error:
@@ -133,10 +130,3 @@ class _Room:
 def _release_all(backend: Any, blocks: dict[int, Any]) -> None:
     for block in blocks.values() if hasattr(backend, "release") else ():
         backend.release(block)
-
-
-def _own(result: Any) -> Any:
-    """A copy, so that the back end may use its memory again."""
-    if isinstance(result, list):
-        return [_own(item) for item in result]
-    return np.array(result, order="C") if isinstance(result, np.ndarray | np.generic) else result

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sporeling.backends.boundary import working_nodes
+from sporeling.backends.boundary import own_copy, working_nodes
 from sporeling.backends.precisions import precision_of
 from sporeling.errors import Error, RunError
 from sporeling.graph import Graph, Node, TensorType, Type
@@ -59,9 +59,6 @@ class ReferenceProgram:
 
         return self._interpret(arguments, context, run_timed), [timings[node] for node in self._work]
 
-    def export(self) -> None:
-        return None
-
     def _interpret(self, arguments: Sequence[Any], context: Context, run: Callable[..., Any]) -> list[Any]:
         requests, results = walk(self._graph, arguments, None), None
         with stoppable(context):
@@ -70,7 +67,7 @@ class ReferenceProgram:
                     context.check()
                     results = run(*requests.send(results))
             except StopIteration as end:
-                return [_copy(result) for result in end.value]
+                return [own_copy(result) for result in end.value]
 
 
 @contextmanager
@@ -95,13 +92,3 @@ def _run_guarded(node: Node, arguments: Sequence[Any], symbols: Symbols) -> tupl
 
 def _actual_type(content: Any, declared: Type) -> Type:
     return TensorType(content.dtype, content.shape) if isinstance(declared, TensorType) else declared
-
-
-def _copy(content: Any) -> Any:
-    """NumPy's results may be views of inputs, of constants or of each other."""
-    if isinstance(content, list):
-        return [_copy(item) for item in content]
-    try:
-        return np.array(content, order="C") if isinstance(content, np.ndarray) else content
-    except MemoryError as error:
-        raise RunError(str(error)) from None

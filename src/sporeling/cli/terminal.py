@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from sporeling.errors import abridged
+
 _WIDTH_IN_A_PIPE = 240
 _MOST_NAMES = 4
 
@@ -57,8 +59,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+    return abridged(names, _MOST_NAMES)
 
 
 @contextmanager

@@ -53,7 +53,6 @@ def tune(
     from sporeling.accuracy.layers import as_precision
     from sporeling.accuracy.tuner import Tuner
     from sporeling.session.plan_file import plan_text
-    from sporeling.session.wishes import model_hash
 
     budget, scaling = share("--max-error", max_error), image_scaling(mean, std)
     output = output or Path(f"{Path(model).stem}.plan.json")
@@ -75,7 +74,7 @@ def tune(
         "seconds_before": round(tuned.seconds_before, 8),
         "seconds_after": round(tuned.seconds_after, 8),
     }
-    output.write_text(plan_text(as_precision(tuned.assignment, model_hash(session._source)), measured), "utf-8")
+    output.write_text(plan_text(as_precision(tuned.assignment, session._source.sha256()), measured), "utf-8")
     layers = Counter(setting.precision for setting in tuned.assignment.values())
     layers += Counter(fp32=tuned.layers - layers.total())
     if as_json:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sporeling.errors import UnsupportedError
+from sporeling.errors import UnsupportedError, abridged
 from sporeling.formats.weights import StoredWeights
 from sporeling.graph import Array, Graph, Type
 from sporeling.limits import Allowance, allowance
@@ -79,5 +79,4 @@ class UnsupportedOperators(UnsupportedError):
 
 
 def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NODES_NAMED} more" if len(names) > _MOST_NODES_NAMED else ""
-    return f"node{'s' * (len(names) > 1)} {', '.join(map(repr, names[:_MOST_NODES_NAMED]))}{more}"
+    return f"node{'s' * (len(names) > 1)} {abridged(names, _MOST_NODES_NAMED, repr)}"

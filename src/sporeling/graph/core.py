@@ -114,9 +114,13 @@ class Graph:
     name: str = field(default="main")
 
     @property
+    def bound_symbols(self) -> frozenset[Expr]:
+        """Those that the nodes bind."""
+        return frozenset(symbol for node in self.nodes for symbol in node.op.binds)
+
+    @property
     def local_symbols(self) -> frozenset[Expr]:
-        """The parameters, and the symbols that the nodes bind."""
-        return frozenset(self.parameters).union(*(node.op.binds for node in self.nodes))
+        return self.bound_symbols.union(self.parameters)
 
     @cached_property
     def free_symbols(self) -> frozenset[Expr]:

@@ -215,7 +215,7 @@ def _until_call(graph: Graph) -> Graph:
     if not isinstance(last.op, Switch):
         return _giving(graph, last.inputs)
     branches = tuple(map(_until_call, last.op.branches))
-    local = {target for branch in branches for node in branch.nodes for target in node.op.binds}
+    local = {target for branch in branches for target in branch.bound_symbols}
     joined = Joined.of([types_of(branch.outputs) for branch in branches], local)
     op = Switch(branches, types=joined.types, fresh=joined.fresh)
     node = Node(op, last.inputs, tuple(map(Value, joined.types)), last.name)

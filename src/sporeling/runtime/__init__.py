@@ -1,1 +1,1 @@
-"""Running a plan. A warm start imports nothing of Sporeling but this package, so its modules import very little."""
+"""Runs programs, and keeps the cache. A warm start comes through here, so these modules import very little."""

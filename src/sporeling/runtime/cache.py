@@ -228,14 +228,18 @@ def _default_folder() -> str:
 @cache
 def _own_version() -> str:
     """Changes with any of Sporeling's source files that has a part in making an entry."""
-    text = repr(sorted(_sources(os.path.dirname(os.path.dirname(__file__))))).encode()
+    sources = sorted(_sources(os.path.dirname(os.path.dirname(__file__))))
+    text = marshal.dumps(sources, 2)  # its later forms depend on reference counts
     return f"{zlib.crc32(text):08x}{zlib.adler32(text):08x} {sys.implementation.cache_tag} {np.__version__}"
 
 
-def _sources(folder: str) -> Iterator[tuple[str, int, int]]:
-    for item in os.scandir(folder):
-        if item.name.endswith(".py"):
-            status = item.stat()
-            yield item.name, status.st_size, status.st_mtime_ns
-        elif item.name not in _NO_PART_IN_ENTRIES and item.is_dir():
-            yield from _sources(item.path)
+def _sources(root: str) -> list[tuple[str, int, int]]:
+    found, folders = [], [root]
+    for folder in folders:  # which grows meanwhile
+        for item in os.scandir(folder):
+            if item.name.endswith((".py", ".pyc")):  # an application may ship the bytecode alone
+                status = item.stat()
+                found.append((item.name, status.st_size, status.st_mtime_ns))
+            elif item.name not in _NO_PART_IN_ENTRIES and item.is_dir():
+                folders.append(item.path)
+    return found

@@ -6,8 +6,9 @@ import mmap
 import os
 from _weakref import ref  # `weakref` would cost a warm start a millisecond
 from collections.abc import Hashable
-from contextlib import suppress
 from typing import Any
+
+from sporeling.runtime.native_code import prefer_huge_pages
 
 _held: dict[Hashable, ref[mmap.mmap]] = {}
 
@@ -52,7 +53,7 @@ def content(file: Any, status: os.stat_result, *, is_mapped: bool) -> memoryview
         return share(key, copy)
     mapped = _MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
     mapped.watch = FileWatch(os.dup(file.fileno()), status)
-    _ask_for_huge_pages(mapped)
+    prefer_huge_pages(mapped)
     return share(key, mapped)
 
 
@@ -60,7 +61,7 @@ def allocate(size: int) -> mmap.mmap:
     """Memory that starts at a page, as a file's does."""
     memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     if size >= 2 << 20:
-        _ask_for_huge_pages(memory)
+        prefer_huge_pages(memory)
     return memory
 
 
@@ -82,8 +83,3 @@ def find(key: Hashable) -> memoryview | None:
 
 def forget(key: Hashable) -> None:
     _held.pop(key, None)
-
-
-def _ask_for_huge_pages(memory: mmap.mmap) -> None:
-    with suppress(OSError, AttributeError):
-        memory.madvise(mmap.MADV_HUGEPAGE)

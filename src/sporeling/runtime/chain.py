@@ -63,9 +63,6 @@ class Chain:
 
         return self._follow(arguments, context, timed, {}), timings
 
-    def export(self) -> None:
-        return None
-
     def _follow(
         self,
         arguments: Sequence[Any],

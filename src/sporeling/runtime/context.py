@@ -30,10 +30,16 @@ class Context:
     Polling passes through the interpreter, which is what lets Python's signal handlers run, Ctrl-C's among them.
     """
 
-    def __init__(self, threads: int = 1, parallel_branches: bool | None = None, cores: Cores | None = None) -> None:
+    def __init__(
+        self,
+        threads: int = 1,
+        parallel_branches: bool | None = None,
+        cores: Cores | None = None,
+        arena: Arena | None = None,
+    ) -> None:
         self.threads, self.parallel_branches, self.cores = threads, parallel_branches, cores
         self.scratch: dict[Any, Any] = {}  # what programs keep from run to run, such as arenas, each under its own key
-        self.arena: Arena | None = None  # where native programs take their memory from, if they share it
+        self.arena = arena  # where native programs take their memory from, if they share it
         self.watcher: Any = None  # is shown each step of a plan for callbacks
         self.thread = 0  # of the run that holds this context
         self.has_timeout = False

@@ -7,13 +7,33 @@ from typing import Any
 
 import numpy as np
 
-from sporeling.errors import InputError
+from sporeling.errors import InputError, MisfitOutput
 from sporeling.runtime.borrowing import borrowed
-from sporeling.runtime.resident import HostArray, Resident
+from sporeling.runtime.context import Context
+from sporeling.runtime.program import Program
+from sporeling.runtime.resident import HostArray, Resident, run_resident
+from sporeling.runtime.signature import describe_tensor
 
 
-def checked_out(out: Any, names: Sequence[str], places: Sequence[str], arguments: Sequence[Any]) -> dict[int, Resident]:
-    """`names` are the outputs that the run gives. The result goes by their positions in `places`."""
+class Destinations:
+    """`names` are the outputs that the run gives, and `places` those of its program."""
+
+    def __init__(self, out: Any, names: Sequence[str], places: Sequence[str], arguments: Sequence[Any]) -> None:
+        self._places = places
+        self._tensors = {} if out is None else _by_place(out, names, places, arguments)
+
+    def run(self, program: Program, arguments: Sequence[Any], context: Context) -> list[Any]:
+        results = run_resident(program, arguments, context, self._tensors)
+        return [x.owner if isinstance(x, HostArray) else x for x in results]
+
+    def misfit(self, error: MisfitOutput) -> InputError:
+        tensor, result = error.args
+        name = next(self._places[place] for place, other in self._tensors.items() if other is tensor)
+        given = describe_tensor(tensor.dtype, tensor.shape)
+        return InputError(f"output {name!r} is {result}, but its tensor in `out` is {given}")
+
+
+def _by_place(out: Any, names: Sequence[str], places: Sequence[str], arguments: Sequence[Any]) -> dict[int, Resident]:
     if isinstance(out, list | tuple):
         if len(out) != len(names):
             raise InputError(f"out must have one item for each of the outputs {list(names)}, got {len(out)} items")

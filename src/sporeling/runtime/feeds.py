@@ -10,7 +10,7 @@ import numpy as np
 from sporeling.errors import InputError
 from sporeling.runtime.borrowing import borrowed
 from sporeling.runtime.resident import Resident
-from sporeling.runtime.signature import Port, describe_dtype, describe_tensor
+from sporeling.runtime.signature import Port, check_names, describe_dtype, describe_tensor
 
 _Array = np.ndarray[Any, Any]
 
@@ -18,6 +18,12 @@ _Array = np.ndarray[Any, Any]
 def to_arguments(ports: Sequence[Port], feeds: Any) -> list[Any]:
     """The inputs in order, converted. The shapes of tensors are left to `Port.check_shape`."""
     return [_convert(port, given) for port, given in zip(ports, _in_order(ports, feeds))]
+
+
+def to_run(ports: Sequence[Port], feeds: Any) -> tuple[list[Any], tuple[tuple[int, ...] | None, ...], bool]:
+    """The arguments, the `shape_of` each, and whether any is `Resident`."""
+    arguments = to_arguments(ports, feeds)
+    return arguments, tuple(map(shape_of, ports, arguments)), any(isinstance(x, Resident) for x in arguments)
 
 
 def shape_of(port: Port, argument: Any) -> tuple[int, ...] | None:
@@ -36,8 +42,7 @@ def _in_order(ports: Sequence[Port], feeds: Any) -> Sequence[Any]:
         return feeds
     if not isinstance(feeds, Mapping):
         raise InputError(f"expected a dict or a list of the inputs {names}, got {type(feeds).__name__}")
-    if unknown := [name for name in feeds if name not in names]:
-        raise InputError(f"the model has no input {', '.join(map(repr, unknown))}; its inputs are {names}")
+    check_names(ports, feeds)
     if missing := [port for port in ports if port.name not in feeds and not port.is_optional]:
         raise InputError("missing input " + ", ".join(f"{port.name!r} ({port.describe()})" for port in missing))
     return [feeds.get(name) for name in names]

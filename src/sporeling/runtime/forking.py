@@ -9,13 +9,14 @@ from _weakrefset import WeakSet  # `weakref` would cost a warm start a milliseco
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from sporeling.errors import RunError
 
+if TYPE_CHECKING:
 
-class Survivor(Protocol):
-    def after_fork(self) -> None: ...
+    class Survivor(Protocol):
+        def after_fork(self) -> None: ...
 
 
 survivors: WeakSet[Survivor] = WeakSet()

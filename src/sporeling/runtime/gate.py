@@ -23,9 +23,8 @@ class Gate:
 
     def __init__(self, new_context: Callable[[], Context]) -> None:
         self.idle: list[Context] = []
-        self._known: list[
-            ref[Context]
-        ] = []  # weakly: Ctrl-C can make a run drop its context, and none may wait for that
+        # Weakly: Ctrl-C can make a run drop its context, and none may wait for that.
+        self._known: list[ref[Context]] = []
         self._new_context = new_context
         self._turn = Turn("the session")
         self._returns = self.idle  # where the contexts go back to
@@ -53,8 +52,7 @@ class Gate:
     @contextmanager
     def alone(self, *, closing: bool = False) -> Iterator[None]:
         """Waits for the runs that are under way, and holds back new ones."""
-        if self._is_inside():
-            raise RunError("a session cannot be changed or closed from inside one of its runs")
+        self.check_outside()
         with self._turn:
             if not closing:
                 self._prepare()
@@ -77,6 +75,10 @@ class Gate:
     def check_open(self) -> None:
         if self._is_closed:
             raise RunError("the session is closed")
+
+    def check_outside(self) -> None:
+        if self._is_inside():
+            raise RunError("a session cannot be changed or closed from inside one of its runs")
 
     def after_fork(self) -> None:
         me, self.idle = _thread.get_ident(), self._returns

@@ -35,7 +35,8 @@ class NativeProgram:
         make_callback: Callable[[State, Context], Any] | None = None,
         replacements: Mapping[str, int] | None = None,
     ) -> None:
-        self._image, self._make_callback = image, make_callback
+        self.image, self._make_callback = image, make_callback
+        self.calls_python = make_callback is not None  # if not, `image` alone makes an equal program
         about = image.metadata
         code = Code(image.code, about["imports"], replacements or {})
 
@@ -66,8 +67,7 @@ class NativeProgram:
             results = [np.empty(shape, dtype) for shape, dtype in state.results]
         except (MemoryError, ValueError) as error:
             raise errors.RunError(f"no memory for the outputs: {error}") from None
-        enter = self._enter if context.cores is None else partial(context.cores.call, self._enter)
-        if enter(state.pointer, (*arguments, *results)):
+        if state.enter((*arguments, *results)):
             raise self._failure(state, context)
         if self._sizes_vary:
             state.trim()
@@ -75,7 +75,7 @@ class NativeProgram:
 
     def run_into(self, arguments: Sequence[Any], context: Context, out: Mapping[int, HostArray]) -> list[Any]:
         """As `run`. A result whose size is known beforehand goes straight to its array in `out`."""
-        return self._run_with_heap(arguments, context.scratch.get(self) or self._state_in(context), context, out)
+        return self._run_with_heap(arguments, self._state_in(context), context, out)
 
     def result_shapes(self, shapes: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]] | None:
         """Without running; None if they depend on more than the arguments' shapes. Raises as a run would."""
@@ -89,7 +89,7 @@ class NativeProgram:
         return [shape for shape, _ in state.results]
 
     def profile(self, arguments: Sequence[Any], context: Context) -> tuple[list[Any], list[Timing]]:
-        state = context.scratch.get(self) or self._state_in(context)
+        state = self._state_in(context)
         totals = np.zeros((len(self.steps) + 1, 4), np.int64)
         state.words[layout.TIMINGS] = totals[1:].ctypes.data if self.steps else 0  # the row before is for no step
         try:
@@ -97,13 +97,6 @@ class NativeProgram:
         finally:
             state.words[layout.TIMINGS] = 0
         return results, [Timing(nanoseconds / 1e9, *rest) for nanoseconds, *rest in totals[1:].tolist()]
-
-    @property
-    def image(self) -> Image:
-        return self._image
-
-    def export(self) -> Image | None:
-        return None if self._make_callback else self._image
 
     def _state_in(self, context: Context) -> State:
         """A state in an arena is not kept under the usual key, since each run has to set its words again."""
@@ -117,10 +110,12 @@ class NativeProgram:
 
     def _new_state(self, context: Context, lender: State | None) -> State:
         state = State(self._heap, lender)
+        enter = partial(self._enter, state.pointer)
+        state.enter = enter if context.cores is None else partial(context.cores.call, enter)
         words = state.own_words
         words[layout.CONTEXT] = context.address
         words[layout.POOL] = self._pool_for(context.cores.numbers if context.cores else ())
-        words[layout.WEIGHTS] = np.frombuffer(self._image.weights, np.uint8).ctypes.data
+        words[layout.WEIGHTS] = np.frombuffer(self.image.weights, np.uint8).ctypes.data
         words[layout.TABLE_SKIP], words[layout.TENSOR_SKIP] = tuple.__basicsize__, object.__basicsize__
         if self._make_callback:
             state.callback = callback = self._make_callback(state, context)
@@ -160,8 +155,7 @@ class NativeProgram:
                 self._measure(given, state, context)
                 state.input_shapes = shapes
             results = self._room(state, out)
-            enter = self._enter if context.cores is None else partial(context.cores.call, self._enter)
-            if enter(state.pointer, (*given, *results)):
+            if state.enter((*given, *results)):
                 raise self._failure(state, context)
             for place in self._boxed_outputs:
                 results[place] = state.take(results[place].item(), self._outputs[place][0])
@@ -190,5 +184,5 @@ class NativeProgram:
             return context.stop_error()
         if failure == layout.NO_MEMORY:
             return errors.RunError(f"out of memory: cannot allocate {first} bytes")
-        kind, text, template = self._image.metadata["failures"][failure - layout.OWN_FAILURES]
+        kind, text, template = self.image.metadata["failures"][failure - layout.OWN_FAILURES]
         return getattr(errors, kind)(text + template.format(first, second))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,18 +13,18 @@ from sporeling.runtime import native_layout as layout
 from sporeling.runtime.native_code import address_of, private_memory
 
 Word = ctypes.c_int64
+_Entry = Callable[..., int]
 
 _WORTH_GIVING_BACK = 16 << 20  # bytes in one block
 _OVERSIZE = 4
 
 
-class Heap(NamedTuple):
+class Heap:
     """The entries of a program that manage its memory. Each takes the address of a state first."""
 
-    allocate: Callable[[int, int], int]
-    release: Callable[[int, int], None]
-    clear: Callable[[int], None]
-    code: object  # kept mapped for as long as a state may need it
+    def __init__(self, allocate: _Entry, release: _Entry, clear: _Entry, code: object) -> None:
+        self.allocate, self.release, self.clear = allocate, release, clear
+        self._code = code  # kept mapped for as long as a state may need it
 
 
 def words_at(address: int, count: int) -> Any:
@@ -39,6 +39,8 @@ def array_at(address: int, dtype: Any, shape: tuple[int, ...]) -> Any:
 
 class State:
     """With a `lender`, it works in that state's words and blocks, and never at the same time as another that does."""
+
+    enter: Callable[[tuple[Any, ...]], int]  # runs the program in this state, on its context's cores
 
     def __init__(self, heap: Heap, lender: State | None = None) -> None:
         self._heap, self._lender = heap, lender

@@ -1,12 +1,13 @@
 """What a back end gives, and the runtime runs."""
 
-from __future__ import annotations
-
+# No `from __future__ import annotations`: `NamedTuple` would compile the type of each field at every start.
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from sporeling.runtime.context import Context
+
+OWN_DEVICES = ("cpu", "reference")  # generated code, and NumPy
 
 
 class Step(NamedTuple):
@@ -42,7 +43,7 @@ class Program(Protocol):
 
     steps: tuple[Step, ...]
 
-    def run(self, arguments: Sequence[Any], context: Context) -> list[Any]:
+    def run(self, arguments: Sequence[Any], context: "Context") -> list[Any]:
         """Tensors are arrays, lists are lists of arrays, and an absent optional is None.
 
         Arrays come in aligned, C-contiguous and of the graph's input types; a symbol has one size wherever it stands.
@@ -50,8 +51,5 @@ class Program(Protocol):
         A check that fails raises its `Check.failure`, and a run that was told to stop raises `context.stop_error()`.
         """
 
-    def profile(self, arguments: Sequence[Any], context: Context) -> tuple[list[Any], list[Timing]]:
+    def profile(self, arguments: Sequence[Any], context: "Context") -> tuple[list[Any], list[Timing]]:
         """As `run`, with a timing for each of `steps`."""
-
-    def export(self) -> Image | None:
-        """What `NativeProgram(image)` makes an equal program of, or None if this one needs Python objects."""

@@ -7,21 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sporeling.errors import InputError
+from sporeling.errors import MisfitOutput
 from sporeling.runtime.signature import describe_tensor
 
 if TYPE_CHECKING:
     from sporeling.runtime.context import Context
     from sporeling.runtime.program import Program
-
-
-class MisfitOutput(Exception):
-    """Holds a tensor of `out` and a description of its result. An `InputError` would be blamed on the inputs."""
-
-    def named(self, names: Mapping[Resident, str]) -> InputError:
-        tensor, result = self.args
-        given = describe_tensor(tensor.dtype, tensor.shape)
-        return InputError(f"output {names[tensor]!r} is {result}, but its tensor in `out` is {given}")
 
 
 class Resident:

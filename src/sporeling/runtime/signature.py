@@ -1,8 +1,7 @@
 """What a model takes and gives, in a form that needs no graph."""
 
-from __future__ import annotations
-
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -43,9 +42,15 @@ class Port(NamedTuple):
         return [self.name, None if self.dtype is None else self.dtype.name, *self[2:]]
 
     @classmethod
-    def from_record(cls, record: list[Any]) -> Port:
+    def from_record(cls, record: list[Any]) -> Self:
         name, dtype, shape, *flags = record
         return cls(name, dtype and dtype_named(dtype), None if shape is None else tuple(shape), *flags)
+
+
+def check_names(ports: Sequence[Port], given: Iterable[Any]) -> None:
+    names = [port.name for port in ports]
+    if unknown := [name for name in given if name not in names]:
+        raise InputError(f"the model has no input {', '.join(map(repr, unknown))}; its inputs are {names}")
 
 
 def dtype_named(name: str) -> np.dtype[Any]:

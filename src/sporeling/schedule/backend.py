@@ -6,11 +6,9 @@ from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
 from sporeling.graph import Graph, Node
-from sporeling.runtime.program import Program
+from sporeling.runtime.program import OWN_DEVICES, Program
 
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it is done, how much there is
-
-OWN = ("cpu", "reference")
 
 
 @runtime_checkable
@@ -30,4 +28,4 @@ class Backend(Protocol):
 
 def is_own(backend: Backend | None) -> bool:
     """Whether it is generated code or NumPy. These work in the host's memory, and can call on other devices."""
-    return backend is not None and backend.name in OWN
+    return backend is not None and backend.name in OWN_DEVICES

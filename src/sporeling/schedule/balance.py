@@ -8,9 +8,9 @@ from typing import NamedTuple
 from sporeling.graph import Graph, Node, Value
 from sporeling.schedule.backend import Backend, is_own
 from sporeling.schedule.branches import LEAST_WORK
+from sporeling.schedule.costs import crossing_values, elements, work_of
 from sporeling.schedule.forks import split
 from sporeling.schedule.grouping import dependencies, group
-from sporeling.schedule.islands import crossing_values, elements, work_of
 from sporeling.schedule.placement import Choices, Placement
 from sporeling.schedule.speeds import Speed, measure
 
@@ -80,7 +80,7 @@ def _shared_out(
     if near is None or far is None:
         return None
     inner = [[_seconds(branch.nodes, speed) for speed in (near, far)] for branch in branches]
-    copies = [_bytes(crossing_values(graph, set(branch.nodes))) * far.copied_byte for branch in branches]
+    copies = [_bytes(crossing_values(graph, branch.nodes)) * far.copied_byte for branch in branches]
     costs = [(here, there + copy) for (here, there), copy in zip(inner, copies)]
     chosen, seconds = _assigned(branches, costs)
     if len(set(chosen)) == 1 and choices.parallel_branches:

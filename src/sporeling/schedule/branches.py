@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from sporeling.graph import Node
 from sporeling.schedule.backend import Backend
+from sporeling.schedule.costs import work_of
 from sporeling.schedule.grouping import dependencies
-from sporeling.schedule.islands import work_of
 from sporeling.schedule.placement import Placement
 
 LEAST_WORK = 5_000_000  # operations on each side; less does not repay a thread and one more subgraph

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from sporeling.graph import Check, Expr, Graph, Node, Op, Type, Value
+from sporeling.graph import Check, Expr, Graph, Node, Op, TensorType, Type, Value
+from sporeling.graph.types import INT64
 from sporeling.ops.symbolic import Dims
 
 
@@ -33,6 +34,18 @@ class Copy:
             assert value.node is not None and isinstance(value.op, Dims)
             self.add(value.op, (), [value], value.node.name)
         return self._copies.get(value, value)
+
+
+def ends_of(graph: Graph, nodes: Collection[Node]) -> tuple[list[Value], list[Value]]:
+    """What these nodes take from the rest of the graph, but for constants and sizes, and what they give to it."""
+    inside, read = set(nodes), dict.fromkeys(value for node in nodes for value in node.inputs)
+    inputs = [x for x in read if x.data is None and x.node not in inside and not isinstance(x.op, Dims)]
+    return inputs, [x for node in nodes for x in node.outputs if not inside.issuperset(graph.users.get(x, ()))]
+
+
+def carrier_of(symbol: Expr) -> Value:
+    """A tensor that takes the value of `symbol` to another graph, where a `Bind` reads it."""
+    return new_node(Dims((symbol,), (1,)), [], [TensorType(INT64, (1,))], "").output
 
 
 def new_node(op: Op, inputs: Iterable[Value], types: Iterable[Type], name: str) -> Node:

@@ -9,14 +9,13 @@ from typing import Any
 
 from sporeling.graph import Expr, Graph, Node, Op, TensorType, Type
 from sporeling.graph.core import whole_symbols
-from sporeling.graph.types import INT64
 from sporeling.ops.control import Call, Control, Function
 from sporeling.ops.interpret import Nested
 from sporeling.ops.symbolic import Bind, Dims
 from sporeling.runtime.context import Context
 from sporeling.runtime.program import Program, Step, Timing
 from sporeling.schedule.backend import Backend, is_own
-from sporeling.schedule.copying import Copy, new_node
+from sporeling.schedule.copying import Copy, carrier_of, ends_of
 from sporeling.schedule.grouping import group
 from sporeling.schedule.islands import arrange
 from sporeling.schedule.placement import Choices, Placement, reasons_of
@@ -114,13 +113,12 @@ class Hosts:
         return copy.finish(graph.outputs, graph.checks, graph.parameters, graph.name)
 
     def _invite(self, graph: Graph, nodes: Sequence[Node], backend: Backend, body: Copy) -> None:
-        inside, read = set(nodes), dict.fromkeys(value for node in nodes for value in node.inputs)
-        inputs = [x for x in read if x.data is None and x.node not in inside and not isinstance(x.op, Dims)]
-        outputs = [x for node in nodes for x in node.outputs if not inside.issuperset(graph.users.get(x, ()))]
+        inputs, outputs = ends_of(graph, nodes)
         parameters = whole_symbols(tuple(x for x in inputs if isinstance(x.type, TensorType)))
-        needed = set[Expr]().union(*(n.symbols for n in nodes), *(x.op.symbols for x in read if isinstance(x.op, Dims)))
+        sizes = (x.op for node in nodes for x in node.inputs if isinstance(x.op, Dims))
+        needed = set[Expr]().union(*(node.symbols for node in nodes), *(op.symbols for op in sizes))
         foreign = sorted(needed.difference(parameters), key=lambda symbol: symbol.terms)
-        carriers = [new_node(Dims((symbol,), (1,)), [], [TensorType(INT64, (1,))], "").output for symbol in foreign]
+        carriers = list(map(carrier_of, foreign))
         own = Copy([*inputs, *carriers])
         for symbol, carrier in zip(foreign, carriers):
             own.add(Bind((symbol,)), [carrier], [], "")
@@ -140,9 +138,6 @@ class WithGuests:
 
     def run(self, arguments: Sequence[Any], context: Context) -> list[Any]:
         return self._program.run(arguments, context)
-
-    def export(self) -> None:
-        return None
 
     def profile(self, arguments: Sequence[Any], context: Context) -> tuple[list[Any], list[Timing]]:
         totals = {guest: [Timing()] * len(guest.program.steps) for guest in self._guests}

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from sporeling.graph import Graph, Node, TensorType, Value
-from sporeling.graph.dims import estimate
+from sporeling.graph import Graph, Node, Value
 from sporeling.ops.indexing import Gather
 from sporeling.ops.movement import Slice
-from sporeling.ops.symbolic import Dims
 from sporeling.schedule.backend import Backend, is_own
+from sporeling.schedule.costs import crossing_values, elements, work_of
 from sporeling.schedule.grouping import group
 from sporeling.schedule.placement import Choices, Placement, place
 
@@ -80,18 +79,3 @@ def _islands(graph: Graph, nodes: Sequence[Node]) -> Iterator[set[Node]]:
                         left.remove(neighbour)
                         island.append(neighbour)
             yield set(island)
-
-
-def crossing_values(graph: Graph, island: set[Node]) -> set[Value]:
-    read = (x for node in island for x in node.inputs if x.data is None and not isinstance(x.op, Dims))
-    made = (x for node in island for x in node.outputs if not island.issuperset(graph.users.get(x, ())))
-    return {*(x for x in read if x.node not in island), *made}
-
-
-def work_of(node: Node) -> int:
-    types = [value.type for value in node.inputs]
-    return estimate(node.op.flops(*types)) if all(isinstance(type_, TensorType) for type_ in types) else 0
-
-
-def elements(value: Value) -> int:
-    return estimate(value.size) if isinstance(value.type, TensorType) else 0

@@ -58,9 +58,6 @@ class Watched:
     def profile(self, arguments: Sequence[Any], context: Context) -> tuple[list[Any], list[Timing]]:
         return self._program.profile(arguments, context)
 
-    def export(self) -> None:
-        return None
-
     def _show(self, is_after: bool, values: tuple[Value, ...], contents: Sequence[Any], context: Context) -> None:
         symbols = context.scratch.setdefault(Watched, {})  # a label may use sizes that earlier stages have seen
         bind_shapes(whole_symbols(values), values, contents, symbols)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sporeling.errors import DeviceError
+from sporeling.errors import DeviceError, abridged
 from sporeling.graph import Graph, Node
 from sporeling.ops.custom import Custom
 from sporeling.ops.symbolic import Bind, Dims
@@ -65,8 +65,7 @@ def place(graph: Graph, choices: Choices, *, is_nested: bool = False) -> dict[No
             if placements[node].backend is None:
                 left_over.append(f"{node.name!r} ({node.op.kind}; {placements[node].reason})")
     if left_over:
-        more = len(left_over) - _MOST_NODES_NAMED
-        listed = ", ".join(left_over[:_MOST_NODES_NAMED]) + (f" and {more} more" if more > 0 else "")
+        listed = abridged(left_over, _MOST_NODES_NAMED)
         raise DeviceError(f"no device takes the nodes {listed}; add 'cpu' to the devices to run them there")
     return placements
 

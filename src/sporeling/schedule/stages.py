@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from sporeling.graph import Check, Expr, Graph, Node, Op, TensorType, Value
 from sporeling.graph.core import whole_symbols
-from sporeling.graph.types import INT64, symbols_of_type
+from sporeling.graph.types import symbols_of_type
 from sporeling.ops.symbolic import Bind, Dims
 from sporeling.schedule.backend import Backend
-from sporeling.schedule.copying import Copy, new_node
+from sporeling.schedule.copying import Copy, carrier_of, new_node
 from sporeling.schedule.guests import Guest, Hosts
 from sporeling.schedule.placement import Placement, reasons_of
 
@@ -127,8 +127,7 @@ class _Cutter:
     def _carry(self, symbol: Expr, reader: _Part) -> Value:
         """A tensor that takes the value of `symbol` from the part that binds it to `reader`."""
         if symbol not in self._carriers:
-            node = new_node(Dims((symbol,), (1,)), [], [TensorType(INT64, (1,))], "")
-            self._carriers[symbol] = node.output
-            self._makers[node.output] = self._binders[symbol]
+            self._carriers[symbol] = carrier = carrier_of(symbol)
+            self._makers[carrier] = self._binders[symbol]
         self._read(reader, self._carriers[symbol])
         return self._carriers[symbol]

@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from sporeling.errors import RunError
-from sporeling.runtime.arena import Arena
 from sporeling.runtime.context import Context
 from sporeling.runtime.forking import abandon
 from sporeling.runtime.gate import Gate
@@ -25,7 +24,7 @@ from sporeling.session.source import ModelSource
 from sporeling.session.variant import Workshop
 
 if TYPE_CHECKING:
-    from sporeling.runtime.cores import Cores
+    from sporeling.runtime.arena import Arena
     from sporeling.schedule import Backend
     from sporeling.session.callbacks import Callback
 
@@ -97,7 +96,7 @@ class Session(Running):
         }
         with source.named_in_errors():
             plans = Plans(Workshop(source, wanted, chosen), names)
-        gate = Gate(partial(_new_context, self._threads, self._parallel_branches, self._cores, arena))
+        gate = Gate(partial(Context, self._threads, self._parallel_branches, self._cores, arena))
         super().__init__(source, plans, gate, arena)
         if chosen.have_drivers:
             self._gate.repair = partial(Session._reopen_devices, proxy(self))
@@ -159,10 +158,15 @@ class Session(Running):
     def resize(self, shapes: Mapping[str, Shape] | Sequence[Shape | None]) -> None:
         """Give inputs new shapes, also those that the file declares as fixed. A size of -1 is free.
 
-        If the graph cannot take them, nothing changes. It waits for the runs that are under way.
+        If the graph cannot take them, nothing changes. A change waits for the runs that are under way.
         """
-        with self._source.named_in_errors(), self._gate.alone():
-            self._adopt(self._plans.resized(shapes))
+        with self._source.named_in_errors():
+            self._gate.check_outside()
+            self._gate.check_open()
+            changes = self._plans.checked_shapes(shapes)
+            if not self._plans.has_shapes(changes):
+                with self._gate.alone():
+                    self._adopt(self._plans.resized(changes))
 
     def update_weights(self, weights: Mapping[str, Any]) -> None:
         """Replace weights by name with copies of these arrays, which have the file's layout and element type.
@@ -227,16 +231,6 @@ class Session(Running):
 
     def _reopen_devices(self) -> None:
         plans = self._plans
-        abandon((plans, plans.workshop.devices.backends))
-        plans.workshop.devices.forget()
+        abandon(plans)
+        plans.workshop.devices.after_fork()
         self._plans, self._latest = plans.anew(plans.workshop), None
-
-    def _reset_state(self) -> None:
-        with self._gate.alone():
-            self._state = list(self._planner.outline.state)
-
-
-def _new_context(threads: int, parallel_branches: bool | None, cores: Cores | None, arena: Arena | None) -> Context:
-    context = Context(threads, parallel_branches, cores)
-    context.arena = arena
-    return context

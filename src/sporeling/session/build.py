@@ -19,6 +19,7 @@ from sporeling.errors import Error
 from sporeling.formats import Model, ReadOptions, Source, read_model
 from sporeling.graph import Dim, Expr, Graph, ListType, OptionalType, TensorType, Type, Value
 from sporeling.graph.dims import estimate, is_symbol
+from sporeling.graph.types import unwrapped
 from sporeling.limits import within
 from sporeling.ops.custom import Custom, Kernel
 from sporeling.ops.labels import label_all
@@ -37,7 +38,7 @@ from sporeling.session.devices import Devices
 from sporeling.session.kernels import Registration
 from sporeling.session.precision import Precision
 from sporeling.session.source import ModelSource
-from sporeling.session.variant import WHOLE, Outline, Recipe, Workshop, load_image, observer, reporter
+from sporeling.session.variant import WHOLE, Outline, Recipe, Workshop, observer, reporter
 from sporeling.session.wishes import NodePrecisions
 
 Images = dict[str, Image]
@@ -83,7 +84,7 @@ def ports(model: Model) -> tuple[list[Port], list[Port]]:
     names: dict[Expr, str] = {}
 
     def port(name: str, type_: Type) -> Port:
-        item = type_.item if isinstance(type_, OptionalType) else type_
+        item = unwrapped(type_)
         dims = item.shape if isinstance(item, TensorType) else item.item_shape if isinstance(item, ListType) else None
         shape = None if dims is None else tuple(size(dim, f"{name}_{axis}") for axis, dim in enumerate(dims))
         return Port(name, item.dtype, shape, isinstance(item, ListType), isinstance(type_, OptionalType))
@@ -112,36 +113,16 @@ def program(
     if is_watched := model.graph.is_watched:
         label_all(graph)
     planned, built = place_and_build(graph, choices)
-    stages = planned.stages
-    is_whole = len(stages) == 1 and devices.are_plain
-    keys = [WHOLE] if is_whole else [f"{i} {_fingerprint(stage.graph)}" for i, stage in enumerate(stages)]
-    programs: dict[str, Program] = {}
-    fresh: Images = {}
-    for index, (key, stage) in enumerate(zip(keys, stages)):
-        if index in built:
-            programs[key] = built[index]
-        elif stage.backend is None or stage.backend.name == "reference":
-            programs[key] = ReferenceProgram(stage.graph)
-        elif key in cached and not planned.guests:
-            programs[key] = load_image(cached[key])
-        else:
-            programs[key] = stage.backend.compile(stage.graph, reporter.get())
-            if (image := programs[key].export()) is not None:
-                steps = [list(precisions.explain(step)) for step in programs[key].steps]
-                fresh[key] = image._replace(metadata={**image.metadata, "steps": steps})
-    if fresh:
-        reporter.get()("writing the cache", 0, 0)
-        mapped = keep({key: cached[key] for key in keys if key in cached} | fresh)
-        programs.update((key, load_image(mapped[key])) for key in fresh if key in mapped)
+    programs = _programs(planned, built, devices, precisions, cached, keep)
     if line := lineage.current.get():
-        line.images = [each.image for each in programs.values() if isinstance(each, NativeProgram)]
-    for key, stage in zip(keys, stages) if is_watched else ():
-        if stage.backend is None or stage.backend.name != "cpu":
-            programs[key] = Watched(programs[key], stage.graph)
-    links = [Link(programs[key], stage.reads, stage.writes) for key, stage in zip(keys, stages)]
+        line.images = [each.image for each in programs if isinstance(each, NativeProgram)]
+    links = [
+        Link(Watched(own, stage.graph) if is_watched and not _is_on_cpu(stage) else own, stage.reads, stage.writes)
+        for own, stage in zip(programs, planned.stages)
+    ]
     whole = _joined(links, planned, graph)
     whole.steps = tuple(map(precisions.explain, whole.steps))
-    _leave_the_files(stages, whole.steps)
+    _leave_the_files(planned.stages, whole.steps)
     if observe := observer.get():
         observe(whole.steps, planned)
     return whole
@@ -172,6 +153,42 @@ def place_and_build(graph: Graph, choices: Choices) -> tuple[Schedule, dict[int,
             return planned, built
 
 
+def _programs(
+    planned: Schedule,
+    built: Mapping[int, Program],
+    devices: Devices,
+    precisions: NodePrecisions,
+    cached: Images,
+    keep: Callable[[Images], Images],
+) -> list[Program]:
+    """One for each stage. Those of other devices are `built` already."""
+    is_whole = len(planned.stages) == 1 and devices.are_plain
+    keys = [WHOLE] if is_whole else [f"{i} {_fingerprint(stage.graph)}" for i, stage in enumerate(planned.stages)]
+    programs: dict[str, Program] = {}
+    fresh: Images = {}
+    for index, (key, stage) in enumerate(zip(keys, planned.stages)):
+        if index in built:
+            programs[key] = built[index]
+        elif stage.backend is None or not _is_on_cpu(stage):
+            programs[key] = ReferenceProgram(stage.graph)
+        elif key in cached and not planned.guests:
+            programs[key] = NativeProgram(cached[key])
+        else:
+            programs[key] = made = stage.backend.compile(stage.graph, reporter.get())
+            if isinstance(made, NativeProgram) and not made.calls_python:
+                steps = [list(precisions.explain(step)) for step in made.steps]
+                fresh[key] = made.image._replace(metadata={**made.image.metadata, "steps": steps})
+    if fresh:
+        reporter.get()("writing the cache", 0, 0)
+        mapped = keep({key: cached[key] for key in keys if key in cached} | fresh)
+        programs.update((key, NativeProgram(mapped[key])) for key in fresh if key in mapped)
+    return list(programs.values())
+
+
+def _is_on_cpu(stage: Stage) -> bool:
+    return stage.backend is not None and stage.backend.name == "cpu"
+
+
 def _joined(links: list[Link], planned: Schedule, graph: Graph) -> Program:
     providers = {(n.name, n.op.kind): n.op.kernel.provider for n in graph.walk() if isinstance(n.op, Custom)}
 
@@ -192,7 +209,7 @@ def _joined(links: list[Link], planned: Schedule, graph: Graph) -> Program:
 def ties_of(inputs: Sequence[Value]) -> list[list[tuple[int, int]]]:
     places = defaultdict(list)
     for index, value in enumerate(inputs):
-        type_ = value.type.item if isinstance(value.type, OptionalType) else value.type
+        type_ = unwrapped(value.type)
         for axis, dim in enumerate(type_.shape if isinstance(type_, TensorType) else ()):
             if isinstance(dim, Expr):
                 places[dim].append((index, axis))

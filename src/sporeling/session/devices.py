@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sporeling.errors import DeviceError, InputError
+from sporeling.runtime.forking import abandon
+from sporeling.runtime.program import OWN_DEVICES
 from sporeling.session import kernels
 
 if TYPE_CHECKING:
@@ -17,15 +17,11 @@ if TYPE_CHECKING:
     from sporeling.schedule import Backend, Choices
 
 ENTRY_POINTS = "sporeling.backends"
-_OWN = ("cpu", "reference")
 OPTIONAL = {
     "opencl": "sporeling.backends.opencl",
     "openvino": "sporeling.backends.delegates.openvino",
     "onnxruntime": "sporeling.backends.delegates.onnxruntime",
 }
-_LOST_IN_A_FORK = ("opencl", "openvino")  # their threads are the process's, and a child would wait for them for ever
-
-_opened_by: dict[str, int] = {}  # the process
 
 
 class Request(NamedTuple):
@@ -50,38 +46,39 @@ class Devices:
         self._requests = [_request(device) for device in ([devices] if is_one else devices)]
         if not self._requests:
             raise DeviceError(f"the list of devices is empty; choose from {_known()}")
+        self.names = tuple(request.name for request in self._requests)
+        if "cpu" in self.names and "reference" not in self.names:
+            self._requests.append(Request("reference"))
         if not isinstance(pin, Mapping | None) or not all(isinstance(name, str) for name in pin or ()):
             raise InputError(f"pin must be a dict from the names of nodes to devices, got {pin!r}")
         self._pins = {name: self._listed(_request(device)) for name, device in (pin or {}).items()}
+        self._all = (*self._requests, *self._pins.values())
         self._threads, self._precision = threads, precision
         self._parallel_branches = parallel_branches
         self._speeds: dict[int, Any] = {}  # measured once, so that all plans of a session agree
         self._opened: dict[int, Backend | None] = {}
-        self.names = tuple(request.name for request in self._requests)
         self.kernels = kernels.kernels_for(self.names)
         # Only then does the model alone decide the plan, so that a warm start need not read it.
-        self.are_plain = self.names[0] == "cpu" and set(self.names) <= set(_OWN) and not self._pins
+        self.are_plain = self.names[0] == "cpu" and set(self.names) <= set(OWN_DEVICES) and not self._pins
 
     @property
     def cache_key(self) -> Any:
         """None if no code will be generated, or nothing can be said of a back end."""
-        requests = (*self._requests, *self._pins.values())
-        if "cpu" not in self.names or any(request.backend is not None for request in requests):
+        if "cpu" not in self.names or any(request.backend is not None for request in self._all):
             return None
-        return [request[:2] for request in requests], list(self._pins), sorted(self.kernels)
+        return [request[:2] for request in self._all], list(self._pins), sorted(self.kernels)
 
     @cached_property
     def backends(self) -> list[Backend]:
-        fallback = [Request("reference")] if "cpu" in self.names and "reference" not in self.names else []
-        self._requests += fallback
         return [backend for backend in map(self._backend, self._requests) if backend is not None]
 
     @property
     def have_drivers(self) -> bool:
-        return any(request.name in OPTIONAL for request in (*self._requests, *self._pins.values()))
+        return any(request.name in OPTIONAL for request in self._all)
 
-    def forget(self) -> None:
+    def after_fork(self) -> None:
         """They will be opened anew."""
+        abandon(self._opened)
         self._opened, self._speeds = {}, {}
         vars(self).pop("backends", None)
 
@@ -96,7 +93,7 @@ class Devices:
         pins = {name: Pin(by_kind[kind], f"the file tags it for the {kind.upper()}") for name, kind in tagged}
         names = list(dict.fromkeys(nodes)) if self._pins else []
         for pattern, request in self._pins.items():
-            if (backend := self._backend(self._listed(request))) is None:
+            if (backend := self._backend(request)) is None:
                 raise DeviceError(f"nodes cannot be pinned to {request.name!r}, which only provides kernels")
             pins.update(dict.fromkeys(_matches(pattern, names), Pin(backend, f"pinned to {backend.name}")))
         return Choices(self.backends, pins, {}, self._threads, self._parallel_branches, self._speeds)
@@ -119,10 +116,11 @@ class Devices:
         return request
 
     def _backend(self, request: Request) -> Backend | None:
-        equal = (id(other) for other in (*self._requests, *self._pins.values()) if _are_equal(other, request))
-        key = next(equal, id(request))
+        from sporeling.session.opening import open_backend
+
+        key = next(place for place, other in enumerate(self._all) if _are_equal(other, request))
         if key not in self._opened:
-            self._opened[key] = _open(request, self._threads, self._precision)
+            self._opened[key] = open_backend(request, self._threads, self._precision)
         return self._opened[key]
 
 
@@ -147,27 +145,27 @@ def _has_options(device: Any) -> bool:
 def _request(device: Any) -> Request:
     device, options = device if _has_options(device) else (device, {})
     if not isinstance(device, str):
-        if options or not _is_backend(device):
+        if options or not is_backend(device):
             raise DeviceError(f"a device must be a name, a name with a dict of options, or a Backend, got {device!r}")
-        if device.name in _OWN and not _is_ours(device):
+        if device.name in OWN_DEVICES and not is_ours(device):
             raise DeviceError(f"the name {device.name!r} is Sporeling's own; give the back end another")
         return Request(device.name, backend=device)
     name, _, which = device.partition(":")
-    if name in _OWN and (which or options):
+    if name in OWN_DEVICES and (which or options):
         raise DeviceError(f"the device {name!r} takes no options, got {device!r} with {dict(options)}")
-    if name not in (*_OWN, *OPTIONAL, *kernels.providers()) and name not in entry_points():
+    if name not in (*OWN_DEVICES, *OPTIONAL, *kernels.providers()) and name not in entry_points():
         raise DeviceError(f"the device {device!r} is unknown; choose from {_known()}")
     if not all(isinstance(key, str) for key in options):
         raise DeviceError(f"the options of {device!r} must have names, got {dict(options)}")
     return Request(name, which, tuple(options.items()))
 
 
-def _is_backend(item: Any) -> bool:
+def is_backend(item: Any) -> bool:
     has_methods = all(callable(getattr(item, method, None)) for method in ("decline", "compile"))
     return has_methods and isinstance(getattr(item, "name", None), str) and not isinstance(item, type)
 
 
-def _is_ours(backend: Any) -> bool:
+def is_ours(backend: Any) -> bool:
     return type(backend).__module__.startswith("sporeling.backends.")
 
 
@@ -178,32 +176,4 @@ def entry_points() -> dict[str, EntryPoint]:
 
 
 def _known() -> list[str]:
-    return list(dict.fromkeys([*_OWN, *OPTIONAL, *entry_points(), *kernels.providers()]))
-
-
-def _open(request: Request, threads: int, precision: str) -> Backend | None:
-    """None for a name that only provides kernels."""
-    from sporeling.backends.foreign import Absent, ForeignBackend
-    from sporeling.backends.reference import ReferenceBackend
-
-    name, which, options, backend = request
-    if backend is None and name in _OWN:
-        return import_module("sporeling.backends.cpu").CpuBackend() if name == "cpu" else ReferenceBackend()
-    if backend is None and name in _LOST_IN_A_FORK and _opened_by.setdefault(name, os.getpid()) != os.getpid():
-        return Absent(name, "it was opened before this process was forked")
-    try:
-        if backend is None and name == "opencl":
-            backend = import_module(OPTIONAL[name]).open_device(which, dict(options), precision)
-        elif backend is None and name in OPTIONAL:
-            backend = import_module(OPTIONAL[name]).Runtime(which, dict(options), precision, threads)
-        elif backend is None:
-            if (entry := entry_points().get(name)) is None:
-                return None
-            backend = entry.load()(*[which] * bool(which), **dict(options))
-            if not _is_backend(backend) or backend.name in _OWN:
-                raise DeviceError(f"its entry point gave {backend!r}, not a Backend with a name of its own")
-    except InputError:
-        raise
-    except Exception as error:  # drivers and plug-ins fail in their own ways
-        return Absent(name, str(error) if isinstance(error, DeviceError) else f"{type(error).__name__}: {error}")
-    return backend if _is_ours(backend) else ForeignBackend(backend)
+    return list(dict.fromkeys([*OWN_DEVICES, *OPTIONAL, *entry_points(), *kernels.providers()]))

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sporeling.errors import InputError
+from sporeling.runtime.program import OWN_DEVICES
 
 DEFAULT_PROVIDER = "custom"
-_OWN_DEVICES = ("cpu", "reference")
 
 Registration = tuple[Any, int | None, Callable[..., Any] | None, str]  # the fields of `ops.custom.Kernel`
 
@@ -34,7 +34,7 @@ def register_kernel(
     for name, text in {"operator": operator, "domain": domain, "provider": provider}.items():
         if not isinstance(text, str) or not (text or name == "domain"):
             raise InputError(f"{name} must be a name, got {text!r}")
-    if provider in _OWN_DEVICES:
+    if provider in OWN_DEVICES:
         raise InputError(f"the provider {provider!r} is Sporeling's own; choose another name")
     if shape_rule is not None and not callable(shape_rule):
         raise InputError(f"shape_rule must be a function, got {shape_rule!r}")

@@ -8,10 +8,10 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from sporeling.errors import InputError
-from sporeling.runtime.arena import Arena
 from sporeling.runtime.host import usable_cores
 
 if TYPE_CHECKING:
+    from sporeling.runtime.arena import Arena
     from sporeling.runtime.cores import Cores
     from sporeling.session.config import Config
 
@@ -58,7 +58,11 @@ def checked_outputs(names: Any) -> tuple[str, ...]:
 
 
 def checked_arena(arena: Any) -> Arena | None:
-    if arena is not None and not isinstance(arena, Arena):
+    if arena is None:
+        return None
+    from sporeling.runtime.arena import Arena
+
+    if not isinstance(arena, Arena):
         raise InputError(f"arena must be a sporeling.Arena or None, got {type(arena).__name__}")
     return arena
 

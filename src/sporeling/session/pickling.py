@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -28,7 +27,7 @@ def record_of(session: Session) -> dict[str, Any]:
         return {
             "version": _VERSION,
             "path": source.name,
-            "sha256": _digest(source),
+            "sha256": source.sha256(),
             "files": _digests(source, files),
             "content": bytes(source.data()) if is_carried else None,
             "options": session._options,
@@ -72,7 +71,7 @@ def _model(record: dict[str, Any], config: Config | None) -> Any:
         source = ModelSource(path or content)
         if config:
             config.locate(source)
-        if _digest(source) != record["sha256"] or _digests(source, record["files"]) != record["files"]:
+        if source.sha256() != record["sha256"] or _digests(source, record["files"]) != record["files"]:
             raise ModelError(f"{path}: the model has changed since its session was pickled")
     except ModelError:
         if content is None:
@@ -81,14 +80,10 @@ def _model(record: dict[str, Any], config: Config | None) -> Any:
     return path or content
 
 
-def _digest(source: ModelSource) -> str:
-    return hashlib.sha256(source.data()).hexdigest()
-
-
 def _digests(source: ModelSource, names: Iterable[str]) -> dict[str, str]:
     digests = {}
     for name in names:
         if source.fetch:
             source.fetch(name)
-        digests[name] = _digest(ModelSource(os.path.join(os.path.dirname(source.home or ""), name)))
+        digests[name] = ModelSource(os.path.join(os.path.dirname(source.home or ""), name)).sha256()
     return digests

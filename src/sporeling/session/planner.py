@@ -7,7 +7,7 @@ where that takes work away from NumPy.
 
 from __future__ import annotations
 
-from sporeling.errors import AssumptionFailed, Error, InputError, ModelError, RunError
+from sporeling.errors import AssumptionFailed, Error, InputError, ModelError, RunError, abridged
 from sporeling.runtime.forking import Turn
 from sporeling.runtime.signature import describe_tensor
 from sporeling.session.variant import Recipe, Variant, Workshop, as_declared
@@ -45,10 +45,7 @@ class Planner:
             return self._first.compile()
 
     def choose(self, shapes: Shapes) -> Variant:
-        """The compiled variant for inputs of these shapes."""
-        for port, shape in zip(self.outline.inputs, shapes):
-            if shape is not None:
-                port.check_shape(shape)
+        """The compiled variant for inputs of these shapes, which must fit its ports."""
         with self._lock:
             return self._settle(shapes, self._hopeful(shapes) if self._ties_hold(shapes) else self._cautious(shapes))
 
@@ -68,8 +65,7 @@ class Planner:
     def misfit(self, shapes: Shapes, cause: Error) -> InputError:
         pairs = ((port, shape) for port, shape in zip(self.outline.inputs, shapes) if not port.is_list)
         given = [f"{port.name!r} {describe_tensor(port.dtype, shape)}" for port, shape in pairs if shape is not None]
-        more = len(given) - _MOST_INPUTS_NAMED
-        listed = ", ".join(given[:_MOST_INPUTS_NAMED]) + (f" and {more} more" if more > 0 else "")
+        listed = abridged(given, _MOST_INPUTS_NAMED)
         return InputError(f"the model cannot take the input{'s' * (len(given) > 1)} {listed}: {cause}")
 
     def _ties_hold(self, shapes: Shapes) -> bool:
@@ -132,6 +128,6 @@ class Planner:
         if len(self.chosen) >= _MOST_SHAPES:
             self.chosen = {}
         self.chosen[shapes] = variant.compile()
-        for other in (self._first, *self._variants.values()):
+        for other in self.variants():
             other.drop_model()
         return variant

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sporeling.errors import AssumptionFailed, InputError, ModelError, UnsupportedError
 from sporeling.runtime.forking import Turn
@@ -11,6 +11,9 @@ from sporeling.runtime.signature import Port
 from sporeling.session.options import checked_outputs
 from sporeling.session.planner import Planner, Shapes
 from sporeling.session.variant import Recipe, Variant, Workshop
+
+if TYPE_CHECKING:
+    from sporeling.session.sizes import Asked
 
 _MOST_PLANNERS = 4
 
@@ -20,8 +23,8 @@ class Plans:
 
     def __init__(self, workshop: Workshop, outputs: tuple[str, ...] = ()) -> None:
         self.workshop = workshop
-        self.asked: dict[str, tuple[int, ...]] = {}  # by `resize`
-        self._read_as: dict[str, tuple[int, ...]] = {}  # the latest shape for each input that has left the file's
+        self.asked: Asked = {}  # by `resize`
+        self._read_as: Asked = {}  # the latest shape for each input that has left the file's
         self._planners: dict[Recipe, Planner] = {}  # the least recently needed first
         self._turn = Turn("the session's plans")
         self.main = self._planner(Recipe(outputs=outputs))
@@ -39,6 +42,7 @@ class Plans:
         return planner, names if is_subset else planner.output_names
 
     def choose(self, planner: Planner, shapes: Shapes) -> Variant:
+        """Each planner takes at least the shapes that the session does."""
         for port, shape in zip(self._accepted, shapes):
             if shape is not None:
                 port.check_shape(shape)
@@ -55,16 +59,25 @@ class Plans:
         plans.outputs = plans._outputs() if self.asked else plans.main.outline.outputs
         return plans
 
-    def resized(self, shapes: Any) -> Plans:
+    def checked_shapes(self, shapes: Any) -> Asked:
+        from sporeling.session import sizes
+
+        return sizes.checked_shapes(self._declared, shapes)
+
+    def has_shapes(self, changes: Asked) -> bool:
+        from sporeling.session import sizes
+
+        return self.inputs == [sizes.shown(port, self.asked | changes) for port in self._declared]
+
+    def resized(self, changes: Asked) -> Plans:
         """Call it while nothing runs."""
         from sporeling.session import sizes
 
-        changes = sizes.checked_shapes(self._declared, shapes)
+        if self.has_shapes(changes):
+            return self
         plans = self._copy()
         plans.asked, plans._read_as = self.asked | changes, dict(self._read_as)
         plans.inputs = [sizes.shown(port, plans.asked) for port in self._declared]
-        if plans.inputs == self.inputs:
-            return self
         plans._accepted = [sizes.accepted(port, plans.asked) for port in self._declared]
         moved = {new.name: sizes.as_sizes(new) for old, new in zip(self._declared, plans._accepted) if old != new}
         plans._read_as |= {name: sizes.loosened(shape, self._read_as.get(name)) for name, shape in moved.items()}
@@ -92,7 +105,7 @@ class Plans:
 
         return copy(self)
 
-    def _first_planner(self, candidates: Sequence[dict[str, tuple[int, ...]]]) -> Planner:
+    def _first_planner(self, candidates: Sequence[Asked]) -> Planner:
         *loose, exact = dict.fromkeys(self.main.base._replace(shapes=tuple(each.items())) for each in candidates)
         for recipe in loose:
             try:

@@ -1,7 +1,5 @@
 """What a user may give as a session's precision: a word, a word for each name or pattern, or a plan file."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple

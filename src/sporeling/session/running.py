@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
-from sporeling.errors import AssumptionFailed, Error, InputError
+from sporeling.errors import AssumptionFailed, Error, InputError, MisfitOutput
 from sporeling.runtime import watchdog
-from sporeling.runtime.arena import Arena
 from sporeling.runtime.context import Context
 from sporeling.runtime.forking import Turn
 from sporeling.runtime.gate import Gate
 from sporeling.runtime.program import Timing
-from sporeling.runtime.resident import HostArray, MisfitOutput, Resident, run_resident
 from sporeling.runtime.signature import Port
 from sporeling.session import options
 from sporeling.session.planner import Planner, Shapes
@@ -23,8 +21,9 @@ from sporeling.session.source import ModelSource
 from sporeling.session.variant import Variant
 
 if TYPE_CHECKING:
+    from sporeling.runtime.arena import Arena
+    from sporeling.runtime.destinations import Destinations
     from sporeling.session.callbacks import Watcher
-
 
 _READY = 0x101  # NumPy's flags for C-contiguous and aligned
 
@@ -73,9 +72,9 @@ class Running:
                 context.watcher, (planner, names) = watcher, self._plans.for_run(outputs, has_callbacks=bool(watcher))
             arguments, shapes, has_residents = self._arguments(feeds)
             if has_residents or out is not None:
-                from sporeling.runtime.destinations import checked_out
+                from sporeling.runtime.destinations import Destinations
 
-                out = checked_out({} if out is None else out, names, planner.output_names, arguments)
+                out = Destinations(out, names, planner.output_names, arguments)
             variant = planner.chosen.get(shapes) or self._plans.choose(planner, shapes)
             if timeout is not None:
                 context.set_timeout(options.checked_timeout(timeout))
@@ -85,8 +84,6 @@ class Running:
                 with self._turn:
                     results = self._attempt(planner, variant, arguments + self._state, shapes, context, timings, out)
                     self._state = results[len(planner.output_names) :]
-            if out:
-                results = [x.owner if isinstance(x, HostArray) else x for x in results]
             given = dict(zip(planner.output_names, results))
             return given if outputs is None else {name: given[name] for name in names}
         except Error as error:
@@ -115,11 +112,9 @@ class Running:
                 shapes += (x.shape,)
             else:
                 return arguments, shapes, False
-        from sporeling.runtime.feeds import shape_of, to_arguments
+        from sporeling.runtime.feeds import to_run
 
-        ports = self._plans.main.outline.inputs
-        arguments = to_arguments(ports, feeds)
-        return arguments, tuple(map(shape_of, ports, arguments)), any(isinstance(x, Resident) for x in arguments)
+        return to_run(self._plans.main.outline.inputs, feeds)
 
     def _attempt(
         self,
@@ -129,7 +124,7 @@ class Running:
         shapes: Shapes,
         context: Context,
         timings: list[Timing] | None,
-        out: dict[int, Resident] | None,
+        out: Destinations | None,
     ) -> list[Any]:
         """Run `variant`, and if these inputs break its assumptions, one that makes none."""
         self._latest = variant
@@ -144,7 +139,7 @@ class Running:
             if context.watcher is not None:
                 context.watcher.follow(variant.program.steps)
             if out is not None:
-                return run_resident(variant.program, arguments, context, out)
+                return out.run(variant.program, arguments, context)
             if timings is None:
                 return variant.program.run(arguments, context)
             results, timings[:] = variant.program.profile(arguments, context)
@@ -154,7 +149,8 @@ class Running:
                 raise
             raise planner.misfit(shapes, error) from None
         except MisfitOutput as error:
-            raise error.named({tensor: planner.output_names[at] for at, tensor in (out or {}).items()}) from None
+            assert out is not None
+            raise out.misfit(error) from None
         except AssumptionFailed as error:
             successor = planner.recover(variant, shapes, error)
         finally:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sporeling.errors import InputError
-from sporeling.runtime.signature import Port
+from sporeling.runtime.signature import Port, check_names
 
 Asked = dict[str, tuple[int, ...]]  # by input; -1 is a free size
 
@@ -20,8 +20,7 @@ def checked_shapes(ports: Sequence[Port], shapes: Any) -> Asked:
         shapes = {name: shape for name, shape in zip(by_name, shapes) if shape is not None}
     if not isinstance(shapes, Mapping):
         raise InputError(f"expected a dict or a list of shapes for the inputs {list(by_name)}, got {shapes!r}")
-    if unknown := [name for name in shapes if name not in by_name]:
-        raise InputError(f"the model has no input {', '.join(map(repr, unknown))}; its inputs are {list(by_name)}")
+    check_names(ports, shapes)
     return {name: _checked_shape(by_name[name], shape) for name, shape in shapes.items()}
 
 

@@ -76,6 +76,11 @@ class ModelSource:
             raise ModelError("the file has changed since this session opened it")
         return memoryview(self._content)
 
+    def sha256(self) -> str:
+        from sporeling.runtime.cache_writer import hash_bytes
+
+        return hash_bytes(self.data())
+
     def release_pages(self) -> None:
         """Stop counting a mapped file as this process's memory. What is read again comes back by itself."""
         if isinstance(self._content, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):

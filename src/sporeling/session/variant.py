@@ -15,6 +15,7 @@ from sporeling.runtime.cache import Cache, Entry
 from sporeling.runtime.cache_memory import FileWatch, watch_of
 from sporeling.runtime.forking import unforked
 from sporeling.runtime.host import cpu_identity
+from sporeling.runtime.native import NativeProgram
 from sporeling.runtime.program import Image, Program, Step
 from sporeling.runtime.signature import Port, dtype_named
 from sporeling.session.devices import Devices
@@ -93,6 +94,12 @@ class Workshop:
             raise ModelError(f"its data file {name!r} has changed since this session opened it")
         return digest
 
+    def check_files(self, outline: Outline) -> None:
+        """Raises if the model or one of its other files has been overwritten."""
+        self.source.data()
+        for name, _ in outline.files:
+            self.digest_of(name)
+
     def turn(self) -> AbstractContextManager[None]:
         """Of several processes that start cold at once, one builds. The others wait in `load_after_others`."""
         return nullcontext() if self._cache is None else self._cache.turn()
@@ -101,21 +108,23 @@ class Workshop:
         return self.load(recipe) if self._cache and self._cache.claim(self._digest, repr(self._setting)) else None
 
     def load(self, recipe: Recipe) -> tuple[Outline, dict[str, Image]] | None:
-        entry = self._cache and not observer.get() and self._cache.load(self._digest, repr((recipe, self._setting)))
-        if not entry or not all(digest and self.digest_of(name) == digest for name, digest in entry.record["rest"][-1]):
+        entry = self._cache and not observer.get() and self._cache.load(*self._key(recipe))
+        if not entry:
             return None
-        return _unpack(entry)
+        outline, images = _unpack(entry)
+        is_current = all(digest and self.digest_of(name) == digest for name, digest in outline.files)
+        return (outline, images) if is_current else None
 
     def store(self, recipe: Recipe, outline: Outline, images: dict[str, Image]) -> dict[str, Image]:
         """Gives the images back as the cache holds them, where sessions and processes share them."""
         if self._cache is None or any(array.dtype.hasobject for array in outline.state):
             return {}
-        self.source.data()  # these two raise if a file was overwritten while it was read
-        for name, _ in outline.files:
-            self.digest_of(name)
-        setting = repr((recipe, self._setting))
-        entry = self._cache.store(self._digest, setting, _pack(outline, images), self.source.name)
+        self.check_files(outline)
+        entry = self._cache.store(*self._key(recipe), _pack(outline, images), self.source.name)
         return _unpack(entry)[1] if entry else {}
+
+    def _key(self, recipe: Recipe) -> tuple[str, str]:
+        return self._digest, repr((recipe, self._setting))
 
 
 class Variant:
@@ -144,7 +153,7 @@ class Variant:
             if not self._images and (cached := self._workshop.load_after_others(self.recipe)):
                 self._images = cached[1]
             self.images = list(self._images.values())
-            self.program = load_image(self._images[WHOLE]) if WHOLE in self._images else self._build()
+            self.program = NativeProgram(self._images[WHOLE]) if WHOLE in self._images else self._build()
         self.watch = _watch(self.images)
         if WHOLE not in self._images or self._model is not None:
             self._free_the_originals()
@@ -206,12 +215,6 @@ def as_declared(read: Callable[[Recipe], T], base: Recipe = Recipe()) -> T:  # n
         return read(base)
     except ModelError:
         return read(base._replace(cautious=True))
-
-
-def load_image(image: Image) -> Program:
-    from sporeling.runtime.native import NativeProgram
-
-    return NativeProgram(image)
 
 
 def _watch(images: Sequence[Image]) -> FileWatch | None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sporeling.errors import InputError, ModelError, UnsupportedError
+from sporeling.errors import InputError, ModelError, UnsupportedError, abridged
 from sporeling.formats import Model
 from sporeling.graph import Array
 from sporeling.ops.control import Fail
@@ -83,7 +83,7 @@ def updated(plans: Plans, given: Any) -> Plans:
         return plans
     ports = ports_of(plans.workshop)
     if unknown := [name for name in given if name not in ports]:
-        raise InputError(_listed([_not_found(name, ports) for name in unknown[:_MOST_NAMED]], len(unknown), "; "))
+        raise InputError(abridged(unknown, _MOST_NAMED, lambda name: _not_found(name, ports), "; "))
     changes = {name: _own_copy(ports[name], value) for name, value in given.items()}
     workshop = _UpdatedWorkshop(plans, changes)
     try:
@@ -91,9 +91,7 @@ def updated(plans: Plans, given: Any) -> Plans:
         if workshop.weights != ports:
             _read_for_known_ranks(plans, workshop)
     except (ModelError, InputError, UnsupportedError) as error:
-        workshop.source.data()  # these raise if the fault is the files'
-        for name, _ in plans.main.outline.files:
-            workshop.digest_of(name)
+        workshop.check_files(plans.main.outline)  # the fault may be theirs
         raise InputError(f"cannot update {_described(ports, ports_of(workshop), changes)}: {error}") from None
     workshop.replaced, workshop.nearest = None, successor.main.variants()[0].images
     return successor
@@ -143,8 +141,4 @@ def _described(old: Mapping[str, Port], new: Mapping[str, Port], changes: Mappin
     """The weights with a new shape are the likely cause."""
     shaped = [f"{n!r} from {old[n].describe()} to {new[n].describe()}" for n in changes if old[n] != new[n]]
     items = shaped or list(map(repr, changes))
-    return f"weight{'s' * (len(items) > 1)} {_listed(items[:_MOST_NAMED], len(items), ', ')}"
-
-
-def _listed(first: list[str], count: int, separator: str) -> str:
-    return separator.join(first) + (f" and {count - len(first)} more" if count > len(first) else "")
+    return f"weight{'s' * (len(items) > 1)} {abridged(items, _MOST_NAMED)}"

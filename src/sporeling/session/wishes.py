@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING
 from sporeling.errors import InputError
 from sporeling.graph import Graph, Node
 from sporeling.passes.precision import Choice, Wishes
-from sporeling.runtime.program import Step
+from sporeling.runtime.program import OWN_DEVICES, Step
 from sporeling.schedule import Choices
 from sporeling.schedule.backend import is_own
 from sporeling.session.precision import Precision, meant_by
@@ -24,12 +23,8 @@ if TYPE_CHECKING:
 _NAMES_SHOWN = 3
 
 
-def model_hash(source: ModelSource) -> str:
-    return hashlib.sha256(source.data()).hexdigest()
-
-
 def check_fit(precision: Precision, source: ModelSource, graph: Graph) -> None:
-    if precision.model_hash and (digest := model_hash(source)) != precision.model_hash:
+    if precision.model_hash and (digest := source.sha256()) != precision.model_hash:
         raise InputError(
             f"the precision plan was made for another model: its model_sha256 is {precision.model_hash[:12]}..., "
             f"and this model's is {digest[:12]}...; run `sporeling tune` on this one"
@@ -71,7 +66,7 @@ class NodePrecisions:
 
     def explain(self, step: Step) -> Step:
         wanted = self.of(step.name).precision
-        if step.reason or step.precision != "fp32" or wanted == "fp32" or step.device not in ("cpu", "reference"):
+        if step.reason or step.precision != "fp32" or wanted == "fp32" or step.device not in OWN_DEVICES:
             return step
         has_product = any(kind.endswith(("MatMul", "Conv", "ConvTranspose")) for kind in step.ops)
         refusal = self._refusals.get(step.name) if has_product else None

@@ -94,7 +94,8 @@ class Runtime(Delegate):
         if (native := getattr(session, "_sess", None)) is None:
             return partial(session.run, names)
         run = native.run  # the wrapper would check again what the session has checked
-        return lambda feeds: run(names, feeds, None)
+        options = self._runtime.RunOptions()  # its bindings take a microsecond longer to accept None
+        return lambda feeds: run(names, feeds, options)
 
     def _settings(self, threads: int) -> Any:
         settings = self._runtime.SessionOptions()

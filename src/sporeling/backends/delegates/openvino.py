@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -111,7 +111,7 @@ class Runtime(Delegate):
         tensor = sys.modules["openvino"].Tensor
         idle: list[Any] = []
 
-        def run(feeds: dict[str, Array]) -> Sequence[Array]:
+        def run(feeds: dict[str, Array]) -> list[Array]:
             try:
                 request = idle.pop()
             except IndexError:
@@ -119,7 +119,7 @@ class Runtime(Delegate):
             for place, name in enumerate(names):  # quicker than leaving it to `infer`
                 x = feeds[name]
                 request.set_input_tensor(place, tensor(x, shared_memory=x.flags.writeable and x.ndim > 0))
-            results = request.infer().to_tuple()
+            results = list(request.infer().to_tuple())
             idle.append(request)
             return results
 

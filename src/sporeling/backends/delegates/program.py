@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from sporeling.backends.delegates.delegate import Delegate
 
 # Gives new arrays, in the order of the model's outputs. Several threads may call it at once.
-Engine = Callable[[dict[str, Array]], Sequence[Array]]
+Engine = Callable[[dict[str, Array]], list[Array]]
 
 _MOST_SHAPES = 256
 _LONGEST_COMPLAINT = 300
@@ -66,14 +66,17 @@ class DelegateProgram:
         feeds = sized.feeds.copy()
         for name, place in self._inputs:
             feeds[name] = arguments[place]
-        if self._is_direct:
-            return self._call(feeds, sized, context)
-        known = dict(zip(self._graph.inputs, arguments))
-        self._check_indices(known, sized, computed=False)
-        fresh = dict(zip(self._computed, self._call(feeds, sized, context)))
-        known |= fresh
-        self._check_indices(known, sized, computed=True)
-        return [fresh.pop(x) if x in fresh else np.array(known.get(x, x.data), order="C") for x in self._graph.outputs]
+        if self._indices:
+            self._check_indices(dict(zip(self._graph.inputs, arguments)), sized, computed=False)
+        if context.words[0]:
+            context.check()
+        engine = self._engine if self._patience is None else self._engine_for(sized, self._patience)
+        try:
+            results = engine(feeds)
+        except Exception as error:
+            subject = f"the subgraph of {self.steps[0].name!r} on {self._delegate.name}"
+            raise RunError(f"{subject} failed: {brief(error)}") from error
+        return results if self._is_direct else self._outputs(arguments, results, sized)
 
     def profile(self, arguments: Sequence[Any], context: Context) -> tuple[list[Any], list[Timing]]:
         start = time.perf_counter()
@@ -81,18 +84,12 @@ class DelegateProgram:
         seconds = time.perf_counter() - start
         return results, one_timing(self._graph, self._size(arguments).symbols, seconds, [*arguments, *results])
 
-    def export(self) -> None:
-        return None
-
-    def _call(self, feeds: dict[str, Array], sized: _Sized, context: Context) -> list[Array]:
-        if context.words[0]:
-            context.check()
-        engine = self._engine if self._patience is None else self._engine_for(sized, self._patience)
-        try:
-            return list(engine(feeds))
-        except Exception as error:
-            subject = f"the subgraph of {self.steps[0].name!r} on {self._delegate.name}"
-            raise RunError(f"{subject} failed: {brief(error)}") from error
+    def _outputs(self, arguments: Sequence[Any], results: list[Array], sized: _Sized) -> list[Array]:
+        """An engine gives no input or constant and nothing twice, and it also gives the indices to check."""
+        fresh = dict(zip(self._computed, results))
+        known = dict(zip(self._graph.inputs, arguments)) | fresh
+        self._check_indices(known, sized, computed=True)
+        return [fresh.pop(x) if x in fresh else np.array(known.get(x, x.data), order="C") for x in self._graph.outputs]
 
     def _engine_for(self, sized: _Sized, patience: int) -> Engine:
         """Threads may miscount, which only moves the moment of a build."""

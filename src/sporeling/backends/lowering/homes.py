@@ -20,7 +20,7 @@ _PADDING_BYTES = 64  # a cache line
 def find_homes(graph: Graph, groups: list[Group]) -> dict[Value, View]:
     """Wishes only: a generator that cannot write to a strided view ignores them, and the reader then copies."""
     homes: dict[Value, View] = {}
-    bound_here = {symbol for node in graph.nodes for symbol in node.op.binds}
+    bound_here = graph.bound_symbols
 
     def offer(value: Value, view: View | None) -> None:
         if view is None or value.node is None or value in homes or not view.has_dense_rows:

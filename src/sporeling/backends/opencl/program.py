@@ -60,9 +60,6 @@ class OpenClProgram:
         timings: list[Timing] = []
         return self._run(arguments, context, {}, timings), timings
 
-    def export(self) -> None:
-        return None
-
     def _run(
         self, arguments: Sequence[Any], context: Context, out: Mapping[int, Any], timings: list[Timing] | None
     ) -> list[Any]:

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 
 from sporeling.graph import Graph, Node, Value
 from sporeling.ops.symbolic import Bind, Dims
-from sporeling.runtime.program import Step, Timing
+from sporeling.runtime.program import OWN_DEVICES, Step, Timing
 from sporeling.schedule import Schedule
-from sporeling.schedule.backend import OWN
 from sporeling.schedule.guests import Visit
 
 _COLOURS = {
@@ -85,7 +84,8 @@ def lay_out(
     owners = _owners(flat.homes, steps)
     members = defaultdict(list)
     for node in flat.homes:
-        is_opaque = node in owners and steps[owners[node]].device not in OWN and _fills(flat, node, steps[owners[node]])
+        owner = steps[owners[node]] if node in owners else None
+        is_opaque = owner is not None and owner.device not in OWN_DEVICES and _fills(flat, node, owner)
         members[node if is_opaque or node not in owners else owners[node]].append(node)
     position = {node: index for index, node in enumerate(flat.homes)}
 
@@ -111,7 +111,7 @@ def lay_out(
         if step and len(nodes) == len(step.ops):
             box.name, box.reason = step.name, step.reason
         box.reason = schedule.reasons.get((nodes[0].name, nodes[0].op.kind), box.reason)
-        box.reason = "" if step and step.device not in (home.device, *OWN) else box.reason
+        box.reason = "" if step and step.device not in (home.device, *OWN_DEVICES) else box.reason
         box.sources = list(dict.fromkeys(source for node in nodes for x in node.inputs for source in maker(x)))
         makers.update(dict.fromkeys((value for node in nodes for value in node.outputs), box))
         makers.update(dict.fromkeys((x for g in nodes[-1].op.graphs for x in g.inputs), box))

@@ -65,7 +65,7 @@ class Body:
         self._memory = Storages(w, self._stretches, dict(zip(lowered.inputs, inputs)), results)
         views = (n.op.within_limit(n.inputs[0].tensor, n.name) for n in graph.nodes if isinstance(n.op, Expand))
         self._checks = [*graph.checks, *dict.fromkeys(check for check in views if check.symbols)]
-        self._unbound = {symbol for node in graph.nodes for symbol in node.op.binds}
+        self._unbound = set(graph.bound_symbols)
         self._time = -1
         self.step = NO_STEP
         for storage in lowered.inputs[: len(inputs) - borrowed]:

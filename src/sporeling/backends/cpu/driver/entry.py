@@ -44,7 +44,7 @@ def write_driver(graph: Graph, module: Module, *, isolated: bool = False, repack
         "steps": [list(step) for step in w.steps],
         "failures": w.failures,
         "has_control": any(node.op.graphs for node in graph.nodes),
-        "sizes_vary": bool(graph.parameters) or any(node.op.binds for node in graph.nodes),
+        "sizes_vary": bool(graph.local_symbols),
         "boxed_inputs": [place for place, value in enumerate(graph.inputs) if not isinstance(value.type, TensorType)],
         "outputs": [
             [value.dtype.name, [None if isinstance(dim, Expr) else int(dim) for dim in value.shape] if fits else None]
@@ -76,7 +76,7 @@ def input_symbols(graph: Graph) -> dict[Expr, None]:
 
 def known_outputs(graph: Graph) -> list[bool]:
     """Whether the shape of each follows from those of the inputs."""
-    late = {symbol for node in graph.nodes for symbol in node.op.binds}
+    late = graph.bound_symbols
     return [isinstance(v.type, TensorType) and late.isdisjoint(symbols_of(v.shape)) for v in graph.outputs]
 
 

@@ -13,8 +13,8 @@ from sporeling.backends.cpu.driver.writer import Writer
 from sporeling.backends.cpu.ir import Val, system
 from sporeling.backends.cpu.ir.system import BYTE, put, words
 from sporeling.errors import UnsupportedError
-from sporeling.graph import Dim, Expr, Node, OptionalType, Shape, TensorType, Type
-from sporeling.graph.types import INT64
+from sporeling.graph import Dim, Expr, Node, Shape, TensorType, Type
+from sporeling.graph.types import INT64, unwrapped
 from sporeling.runtime import native_layout as layout
 
 
@@ -48,7 +48,7 @@ def byte_size(type_: Type) -> Dim:
 
 def shape_of(type_: Type) -> Shape:
     """The dimensions that can bind symbols."""
-    type_ = type_.item if isinstance(type_, OptionalType) else type_
+    type_ = unwrapped(type_)
     return type_.shape if isinstance(type_, TensorType) else ()
 
 
