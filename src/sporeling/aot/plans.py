@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sporeling.aot.interface import HIGHEST_RANK
 from sporeling.backends.cpu import CpuBackend
 from sporeling.backends.cpu.target import Target
-from sporeling.errors import Error, InputError, ModelError, UnsupportedError
+from sporeling.errors import Error, InputError, ModelError, UnsupportedError, abridged
 from sporeling.formats import Model
 from sporeling.graph import Array, Graph, TensorType
 from sporeling.ops.custom import Custom
@@ -100,8 +100,7 @@ def _expect_native(graph: Graph, backend: CpuBackend, has_free_sizes: bool) -> N
         elif not isinstance(node.op, Dims) and (reason := backend.decline(node)):
             refused[f"{node.name!r} ({node.op.kind}: {reason})"] = None
     if refused:
-        more = len(refused) - _MOST_NODES_NAMED
-        listed = ", ".join(list(refused)[:_MOST_NODES_NAMED]) + (f" and {more} more" if more > 0 else "")
+        listed = abridged(list(refused), _MOST_NODES_NAMED)
         may_help = has_free_sizes and any(isinstance(node.op, Late) for node in graph.walk())
         hint = "; fixing the shapes of the inputs may help" * may_help
         raise UnsupportedError(f"cannot compile the model, because these nodes need NumPy or Python: {listed}{hint}")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sporeling.compat.mindspore_lite.context import Context
 from sporeling.runtime.host import allowed_cores, usable_cores
+from sporeling.runtime.program import OWN_DEVICES
 
 if TYPE_CHECKING:
     from sporeling.session import Session
@@ -54,7 +55,7 @@ def runner_options(context: Context) -> dict[str, Any]:
 def warn_of_fallback(session: Session, devices: list[str]) -> None:
     """If the first of `devices` got none of the model."""
     steps = () if devices[0] == "cpu" else session.plan.steps
-    if steps and all(step.device in ("cpu", "reference") for step in steps):
+    if steps and all(step.device in OWN_DEVICES for step in steps):
         kind = "NPU" if devices[0].endswith("NPU") else "GPU"
         warnings.warn(f"the CPU runs the model, not the {kind}: {steps[0].reason}", stacklevel=3)
 
