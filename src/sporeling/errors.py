@@ -1,5 +1,7 @@
 """The errors that users catch, and two that only pass between Sporeling's own parts."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 

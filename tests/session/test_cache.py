@@ -43,6 +43,7 @@ def test_a_warm_start_imports_no_compiler(tmp_path):
     printed = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=True).stdout
     assert printed.startswith("[[11. 22.]]")
     ours = [f"sporeling.{name}" for name in ("graph", "ops", "formats", "passes", "schedule", "backends")]
+    ours += [f"sporeling.runtime.{name}" for name in ("arena", "chain")]
     assert not {*ours, "llvmlite", "onnx", "ml_dtypes", "rich", "psutil", "dataclasses"} & set(printed.split())
 
 

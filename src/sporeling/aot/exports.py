@@ -20,7 +20,7 @@ from sporeling.graph.dims import LARGEST
 from sporeling.graph.types import INT32, INT64
 from sporeling.runtime import native_layout as layout
 from sporeling.runtime.signature import Port
-from sporeling.session.build import ties_of
+from sporeling.session.outlining import ties_of
 
 _CONTEXT_WORDS = 16  # more than the driver reads of its own context, where zeros ask for nothing special
 

@@ -16,7 +16,7 @@ from sporeling.ops.late import Late
 from sporeling.ops.symbolic import Dims
 from sporeling.runtime.signature import Port
 from sporeling.schedule import Choices
-from sporeling.session import build, sizes
+from sporeling.session import build, outlining, sizes
 from sporeling.session.kernels import kernels_for
 from sporeling.session.precision import Precision
 from sporeling.session.source import ModelSource
@@ -44,7 +44,7 @@ class Reader:
     outputs: tuple[str, ...]
 
     def declared_inputs(self) -> list[Port]:
-        return build.ports(as_declared(self._read))[0]
+        return outlining.ports(as_declared(self._read))[0]
 
     def plans(self, shapes: Any) -> Plans:
         declared = None if shapes is None else self.declared_inputs()
@@ -56,7 +56,7 @@ class Reader:
                 raise
             raise InputError(f"the model cannot take the shapes {asked}: {error}") from None
         check_fit(self.precision, self.source, model.graph)
-        inputs, outputs = build.ports(model)
+        inputs, outputs = outlining.ports(model)
         inputs = inputs if declared is None else [sizes.shown(port, asked) for port in declared]
         for port in inputs:
             if _is_tensor(port) and port.shape is None:
@@ -89,7 +89,7 @@ class Reader:
 
 def _assumes(graph: Graph) -> bool:
     graphs = (graph, *(inner for node in graph.walk() for inner in node.op.graphs))
-    return bool(build.ties_of(graph.inputs)) or any(check.assumed for each in graphs for check in each.checks)
+    return bool(outlining.ties_of(graph.inputs)) or any(check.assumed for each in graphs for check in each.checks)
 
 
 def _expect_native(graph: Graph, backend: CpuBackend, has_free_sizes: bool) -> None:

@@ -79,10 +79,10 @@ def _bytes(text: str) -> int:
 
 def _shapes(source: ModelSource, options: list[str]) -> dict[str, tuple[int, ...]]:
     """A whole shape replaces the declared one, as with `Session.resize`."""
-    from sporeling.session import build
+    from sporeling.session import build, outlining
 
     try:
-        ports = build.ports(as_declared(partial(build.read, source)))[0]
+        ports = outlining.ports(as_declared(partial(build.read, source)))[0]
     except Error as error:
         source.name_in(error)
         raise

@@ -38,14 +38,14 @@ def inspect(model: ModelFile, shape: Shapes = None, as_json: AsJson = False) -> 
 
 def _report(source: ModelSource, shapes: list[str]) -> dict[str, Any]:
     from sporeling.formats.model import UnsupportedOperators
-    from sporeling.session import build
+    from sporeling.session import build, outlining
 
     unsupported = {}
     try:
         model = as_declared(partial(build.read, source))
     except UnsupportedOperators as error:
         model, unsupported = error.declared, dict(error.nodes)
-    inputs, outputs = build.ports(model)
+    inputs, outputs = outlining.ports(model)
     report = {
         "file": source.label,
         "format": model.format,

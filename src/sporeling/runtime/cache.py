@@ -19,11 +19,12 @@ from _thread import get_ident
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from sporeling.runtime import cache_memory
+from sporeling.runtime.records import Record
 
 PREFIX = struct.Struct("<8sQQI")  # the magic, the sizes of header and code, and the checksum of both
 MAGIC = b"sporelng"
@@ -34,7 +35,7 @@ _SEAL_LASTS = 7 * 24 * 3600  # seconds; a failing disk changes no stamp
 _NO_PART_IN_ENTRIES = {"__pycache__", "accuracy", "aot", "cli", "compat", "demo", "serving"}
 
 
-class Entry(NamedTuple):
+class Entry(Record):
     record: dict[str, Any]
     code: list[bytes]
     weights: list[memoryview]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from sporeling.errors import RunError
+from sporeling.runtime import native_layout as layout
 
 if TYPE_CHECKING:
     from sporeling.runtime.arena import Arena
@@ -50,7 +51,7 @@ class Context:
         polls = self._alarm.polls()
         next(polls)
         self._poll = _Poll(polls.__next__)
-        branches = 0 if parallel_branches is None else 1 + parallel_branches
+        branches = {None: layout.WHERE_QUICKER, False: layout.NEVER, True: layout.ALWAYS}[parallel_branches]
         self.words[1:] = [ctypes.cast(self._poll, ctypes.c_void_p).value or 0, threads, branches]
         self.address = ctypes.addressof(self.words)
 

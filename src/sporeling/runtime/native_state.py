@@ -11,20 +11,21 @@ import numpy as np
 from sporeling.errors import RunError
 from sporeling.runtime import native_layout as layout
 from sporeling.runtime.native_code import address_of, private_memory
+from sporeling.runtime.records import Record
 
 Word = ctypes.c_int64
-_Entry = Callable[..., int]
 
 _WORTH_GIVING_BACK = 16 << 20  # bytes in one block
 _OVERSIZE = 4
 
 
-class Heap:
+class Heap(Record):
     """The entries of a program that manage its memory. Each takes the address of a state first."""
 
-    def __init__(self, allocate: _Entry, release: _Entry, clear: _Entry, code: object) -> None:
-        self.allocate, self.release, self.clear = allocate, release, clear
-        self._code = code  # kept mapped for as long as a state may need it
+    allocate: Callable[[int, int], int]
+    release: Callable[[int, int], None]
+    clear: Callable[[int], None]
+    code: object  # kept mapped for as long as a state may need it
 
 
 def words_at(address: int, count: int) -> Any:

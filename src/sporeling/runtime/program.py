@@ -1,8 +1,11 @@
 """What a back end gives, and the runtime runs."""
 
-# No `from __future__ import annotations`: `NamedTuple` would compile the type of each field at every start.
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+from sporeling.runtime.records import Record
 
 if TYPE_CHECKING:
     from sporeling.runtime.context import Context
@@ -10,7 +13,7 @@ if TYPE_CHECKING:
 OWN_DEVICES = ("cpu", "reference")  # generated code, and NumPy
 
 
-class Step(NamedTuple):
+class Step(Record):
     """One unit of work: a kernel with everything that was fused into it."""
 
     name: str
@@ -20,7 +23,7 @@ class Step(NamedTuple):
     reason: str = ""  # why a device of higher priority did not take it
 
 
-class Timing(NamedTuple):
+class Timing(Record):
     """What one step did in one run, summed over its calls. A loop's or a branch's time leaves out its inner steps."""
 
     seconds: float = 0.0
@@ -29,7 +32,7 @@ class Timing(NamedTuple):
     bytes: int = 0  # of its inputs, weights and results
 
 
-class Image(NamedTuple):
+class Image(Record):
     """A native program as data. From the cache, `weights` is a read-only mapping that starts on a page."""
 
     metadata: dict[str, Any]  # what JSON can hold; tuples may come back as lists
@@ -43,7 +46,7 @@ class Program(Protocol):
 
     steps: tuple[Step, ...]
 
-    def run(self, arguments: Sequence[Any], context: "Context") -> list[Any]:
+    def run(self, arguments: Sequence[Any], context: Context) -> list[Any]:
         """Tensors are arrays, lists are lists of arrays, and an absent optional is None.
 
         Arrays come in aligned, C-contiguous and of the graph's input types; a symbol has one size wherever it stands.
@@ -51,5 +54,5 @@ class Program(Protocol):
         A check that fails raises its `Check.failure`, and a run that was told to stop raises `context.stop_error()`.
         """
 
-    def profile(self, arguments: Sequence[Any], context: "Context") -> tuple[list[Any], list[Timing]]:
+    def profile(self, arguments: Sequence[Any], context: Context) -> tuple[list[Any], list[Timing]]:
         """As `run`, with a timing for each of `steps`."""

@@ -1,14 +1,17 @@
 """What a model takes and gives, in a form that needs no graph."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 
 from sporeling.errors import InputError
+from sporeling.runtime.records import Record
 
 
-class Port(NamedTuple):
+class Port(Record):
     """An input or an output. A free dimension is a `str`; the shape is None if even the rank is open.
 
     For a list, `dtype` and `shape` are those of its items. Where a file says nothing of a value, `dtype` is None.
@@ -42,7 +45,7 @@ class Port(NamedTuple):
         return [self.name, None if self.dtype is None else self.dtype.name, *self[2:]]
 
     @classmethod
-    def from_record(cls, record: list[Any]) -> Self:
+    def from_record(cls, record: list[Any]) -> Port:
         name, dtype, shape, *flags = record
         return cls(name, dtype and dtype_named(dtype), None if shape is None else tuple(shape), *flags)
 

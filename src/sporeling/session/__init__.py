@@ -6,13 +6,14 @@ import os
 from _weakref import proxy
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from sporeling.errors import RunError
 from sporeling.runtime.context import Context
 from sporeling.runtime.forking import abandon
 from sporeling.runtime.gate import Gate
 from sporeling.runtime.program import Step
+from sporeling.runtime.records import Record
 from sporeling.runtime.signature import Port
 from sporeling.session import options
 from sporeling.session.devices import Devices
@@ -36,7 +37,7 @@ Feeds = Mapping[str, Any] | Sequence[Any]
 Shape = Sequence[int | str | None]
 
 
-class Plan(NamedTuple):
+class Plan(Record):
     """How a model runs."""
 
     steps: tuple[Step, ...]

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import mmap
-import os
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,19 +15,16 @@ from sporeling.backends import lineage
 from sporeling.backends.reference import ReferenceProgram
 from sporeling.errors import Error
 from sporeling.formats import Model, ReadOptions, Source, read_model
-from sporeling.graph import Dim, Expr, Graph, ListType, OptionalType, TensorType, Type, Value
-from sporeling.graph.dims import estimate, is_symbol
-from sporeling.graph.types import unwrapped
+from sporeling.graph import Graph, TensorType, Value
+from sporeling.graph.dims import estimate
 from sporeling.limits import within
 from sporeling.ops.custom import Custom, Kernel
 from sporeling.ops.labels import label_all
-from sporeling.ops.late import Late
 from sporeling.passes import optimize
 from sporeling.passes.precision import Wishes
 from sporeling.runtime.chain import Chain, Link
 from sporeling.runtime.native import NativeProgram
 from sporeling.runtime.program import Image, Program, Step
-from sporeling.runtime.signature import Port
 from sporeling.schedule import Choices, Schedule, Stage, schedule
 from sporeling.schedule.backend import is_own
 from sporeling.schedule.guests import Guest, WithGuests
@@ -38,7 +33,7 @@ from sporeling.session.devices import Devices
 from sporeling.session.kernels import Registration
 from sporeling.session.precision import Precision
 from sporeling.session.source import ModelSource
-from sporeling.session.variant import WHOLE, Outline, Recipe, Workshop, observer, reporter
+from sporeling.session.variant import WHOLE, Recipe, observer, reporter
 from sporeling.session.wishes import NodePrecisions
 
 Images = dict[str, Image]
@@ -57,46 +52,6 @@ def read(source: ModelSource, recipe: Recipe, kernels: Mapping[str, Registration
 def optimised(model: Model, wishes: Wishes | None = None) -> Graph:
     with within(model.allowance.for_passes()):
         return optimize(model.graph, wishes)
-
-
-def outline(model: Model, workshop: Workshop) -> Outline:
-    inputs, outputs = ports(model)
-    nodes = list(model.graph.walk())
-    if workshop.devices.kernels and any(isinstance(node.op, Custom | Late) for node in nodes):
-        workshop.stop_caching()  # nothing tells whether a user's function has changed
-    folder = Path(workshop.source.home or "").parent
-    names = [os.fspath(file.relative_to(folder) if file.is_relative_to(folder) else file) for file in model.files]
-    return Outline(
-        inputs,
-        outputs,
-        state=[np.array(array, order="C") for array in model.state],
-        ties=ties_of(model.graph.inputs[: len(inputs)]),
-        late_nodes=sum(isinstance(node.op, Late) for node in nodes),
-        has_control_flow=any(node.op.graphs for node in nodes),
-        metadata=model.metadata,
-        header=dict(model.header),
-        files=[(name, workshop.digest_of(name)) for name in names],
-    )
-
-
-def ports(model: Model) -> tuple[list[Port], list[Port]]:
-    """A free dimension that the file leaves unnamed is named after the place where it first stands."""
-    names: dict[Expr, str] = {}
-
-    def port(name: str, type_: Type) -> Port:
-        item = unwrapped(type_)
-        dims = item.shape if isinstance(item, TensorType) else item.item_shape if isinstance(item, ListType) else None
-        shape = None if dims is None else tuple(size(dim, f"{name}_{axis}") for axis, dim in enumerate(dims))
-        return Port(name, item.dtype, shape, isinstance(item, ListType), isinstance(type_, OptionalType))
-
-    def size(dim: Dim | None, place: str) -> int | str:
-        if not isinstance(dim, Expr):
-            return place if dim is None else int(dim)
-        is_named = dim.atom is not None and is_symbol(dim) and dim.atom.kind != f"n{dim.atom.serial}"
-        return str(dim) if is_named else names.setdefault(dim, place)
-
-    inputs, outputs = ([port(*item) for item in side.items()] for side in (model.inputs, model.outputs))
-    return inputs, outputs
 
 
 def program(
@@ -204,16 +159,6 @@ def _joined(links: list[Link], planned: Schedule, graph: Graph) -> Program:
         whole = WithGuests(whole, planned.guests)
     whole.steps = tuple(map(explained, whole.steps))
     return whole
-
-
-def ties_of(inputs: Sequence[Value]) -> list[list[tuple[int, int]]]:
-    places = defaultdict(list)
-    for index, value in enumerate(inputs):
-        type_ = unwrapped(value.type)
-        for axis, dim in enumerate(type_.shape if isinstance(type_, TensorType) else ()):
-            if isinstance(dim, Expr):
-                places[dim].append((index, axis))
-    return [tie for tie in places.values() if len(tie) > 1]
 
 
 def _leave_the_files(stages: Sequence[Stage], steps: Sequence[Step]) -> None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from sporeling.errors import DeviceError, InputError
 from sporeling.runtime.forking import abandon
 from sporeling.runtime.program import OWN_DEVICES
+from sporeling.runtime.records import Record
 from sporeling.session import kernels
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ OPTIONAL = {
 }
 
 
-class Request(NamedTuple):
+class Request(Record):
     """`name:which` with its options, or a back end that the user made."""
 
     name: str

@@ -1,21 +1,24 @@
 """What a user may give as a session's precision: a word, a word for each name or pattern, or a plan file."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from sporeling.errors import InputError
+from sporeling.runtime.records import Record
 
 WORDS = ("fp32", "fp16", "bf16", "int8")
 
 
-class Setting(NamedTuple):
+class Setting(Record):
     precision: str
     weight_bits: int = 8
     input_range: tuple[float, float] | None = None
 
 
-class Precision(NamedTuple):
+class Precision(Record):
     """Its `repr` is part of the cache's key."""
 
     default: str = "fp32"

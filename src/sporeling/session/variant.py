@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from sporeling.runtime.forking import unforked
 from sporeling.runtime.host import cpu_identity
 from sporeling.runtime.native import NativeProgram
 from sporeling.runtime.program import Image, Program, Step
+from sporeling.runtime.records import Record
 from sporeling.runtime.signature import Port, dtype_named
 from sporeling.session.devices import Devices
 from sporeling.session.precision import Precision
@@ -37,7 +38,7 @@ reporter: ContextVar[Progress] = ContextVar("reporter", default=lambda doing, do
 observer: ContextVar[Callable[[tuple[Step, ...], Schedule], None] | None] = ContextVar("observer", default=None)
 
 
-class Recipe(NamedTuple):
+class Recipe(Record):
     """How to read the model: see `ReadOptions`."""
 
     cautious: bool = False
@@ -46,7 +47,7 @@ class Recipe(NamedTuple):
     labels: bool = False
 
 
-class Outline(NamedTuple):
+class Outline(Record):
     """What a session must know of a model, apart from its program."""
 
     inputs: list[Port]
@@ -166,11 +167,11 @@ class Variant:
 
     @unforked()
     def _read(self) -> Outline:
-        from sporeling.session import build, wishes
+        from sporeling.session import outlining, wishes
 
         workshop, recipe = self._workshop, self.recipe
         self._model = workshop.read(recipe)
-        outline = build.outline(self._model, workshop)
+        outline = outlining.outline(self._model, workshop)
         if not recipe.shapes:
             whole = self._model
             if recipe.outputs and (workshop.precision.nodes or not workshop.devices.are_plain):
