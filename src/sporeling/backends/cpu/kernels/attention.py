@@ -74,30 +74,11 @@ class _Heads:
         causal = self.op.causal
         return self.count if causal is None else self.k.clamp(query + self.k.dim(causal + 1), 0, self.count)
 
-    def exponentiate(self, scores: Pointer, at: list[Index], query: Index, needed: Index) -> Val:
-        """Turn scaled scores into weights, with zeros up to `needed`. Gives the factor that would make their sum 1."""
-        k, lanes, visible = self.k, 2 * self.k.target.lanes, self.visible(query)
-        peak = self._add_bias(scores, at, query, visible)
-        shift, total = k.select(peak > -math.inf, peak, 0.0), k.variable(k.constant(0, lanes=lanes))
-        whole = visible - visible % (2 * lanes)
-        for start, stop, step in ((0, whole, 2 * lanes), (whole, visible, lanes)):
-            with k.loop(start, stop, step) as key:
-                weights = VectorMath(k).exp_nonpositive(scores.load(key, step) - shift)
-                scores.store(weights, key)
-                for first in range(0, step, lanes):
-                    total.value += weights.shuffle(range(first, first + lanes))
-        if self.op.causal is not None:
-            with k.loop(k.ceil_div(visible, lanes) * lanes, needed, lanes) as key:
-                scores.store(k.constant(0, lanes=lanes), key)
-        summed = k.fold_lanes(total.value, Val.__add__)
-        is_blank = self.op.zero_masked or k.index(self.count).eq(0)
-        return k.select(summed.eq(0) & is_blank, 0.0, 1 / summed)
-
-    def _add_bias(self, scores: Pointer, at: list[Index], query: Index, visible: Index) -> Val:
-        """Gives the highest score. The last pair of vectors is filled up with minus infinity."""
+    def add_bias(self, scores: Pointer, at: list[Index], query: Index) -> Val:
+        """Gives the highest score, or 0 if all are masked. Minus infinity fills up the last pair of vectors."""
         k, lanes, bias = self.k, 2 * self.k.target.lanes, self.bias
         highest, biases = k.variable(k.constant(-math.inf, lanes=lanes)), bias and self.row(bias, at, query)
-        for key, count in k.vectors(visible, lanes):
+        for key, count in k.vectors(self.visible(query), lanes):
             score = scores.load(key, lanes)
             if bias and biases:
                 stride = k.dim(bias.strides[-1])
@@ -107,7 +88,30 @@ class _Heads:
             if bias or count is not None:
                 scores.store(score, key)
             highest.value = k.maximum(score, highest.value)
-        return k.fold_lanes(highest.value, k.maximum)
+        peak = k.fold_lanes(highest.value, k.maximum)
+        return k.select(peak > -math.inf, peak, 0.0)
+
+    def exponentiate(self, scores: Pointer, peak: Val, query: Index, needed: Index) -> Val:
+        """Turn scores into weights, with zeros up to `needed`. Gives a vector whose lanes add up to their sum."""
+        k, lanes, visible = self.k, self.k.target.lanes, self.visible(query)
+        total, filled = k.variable(k.constant(0, lanes=lanes)), k.ceil_div(visible, 2 * lanes) * 2 * lanes
+        whole = filled - filled % (4 * lanes)
+        for start, stop, step in ((0, whole, 4 * lanes), (whole, filled, 2 * lanes)):
+            with k.loop(start, stop, step) as key:
+                weights = VectorMath(k).exp_nonpositive(scores.load(key, step) - peak)
+                scores.store(weights, key)
+                first, *others = (weights.shuffle(range(at, at + lanes)) for at in range(0, step, lanes))
+                total.value += sum(others, first)
+        if self.op.causal is not None:
+            with k.loop(filled, needed, lanes) as key:
+                scores.store(k.constant(0, lanes=lanes), key)
+        return total.value
+
+    def factor(self, total: Val) -> Val:
+        """What makes the sum of the weights 1."""
+        k = self.k
+        summed, is_blank = k.fold_lanes(total, Val.__add__), self.op.zero_masked or k.index(self.count).eq(0)
+        return k.select(summed.eq(0) & is_blank, 0.0, 1 / summed)
 
     def store(self, sums: Pointer, factor: Val, at: list[Index], query: Index) -> None:
         k, width, lanes = self.k, self.k.dim(self.values.shape[-1]), self.k.target.lanes
@@ -134,7 +138,8 @@ class _OneByOne:
                 for column, count in k.vectors(k.dim(heads.q.shape[-1]), 4 * lanes):
                     total.value += q.load(column, 4 * lanes, count) * row.load(column, 4 * lanes, count)
                 self._scores.store(k.fold_lanes(total.value, Val.__add__) * heads.op.scale, key)
-            factor = heads.exponentiate(self._scores, at, query, visible)
+            peak = heads.add_bias(self._scores, at, query)
+            factor = heads.factor(heads.exponentiate(self._scores, peak, query, visible))
             for column, count in k.vectors(k.dim(heads.values.shape[-1]), 4 * lanes):
                 total = k.variable(k.constant(0, lanes=4 * lanes))
                 with k.loop(visible) as key:
@@ -157,12 +162,13 @@ class _InBlocks:
         self._pitch, self._sums_pitch = k.dim(padded + 2 * k.target.lanes + _LINE), k.dim(wide)
         self._keys, self._values = k.scratch(padded * depth), k.scratch(count * wide)
         self._scores = k.scratch(self.size * (padded + 2 * k.target.lanes + _LINE))
-        self._sums, self._factors = k.scratch(self.size * wide), k.scratch(self.size)
+        self._sums, self._totals = k.scratch(self.size * wide), k.scratch(self.size * k.target.lanes)
+        self._peaks, self._factors = k.scratch(self.size), k.scratch(self.size)
         self._query_rows, self._score_rows = k.scratch(self.size, INT64), k.scratch(self.size, INT64)
         self._packed = [k.variable(k.index(0)) for _ in range(2)]
 
     def attend(self, head: Index, first: Index, stop: Index) -> None:
-        heads, k, rows = self._heads, self._heads.k, stop - first
+        heads, k, rows, lanes = self._heads, self._heads.k, stop - first, self._heads.k.target.lanes
         at, following = heads.locate(head), heads.locate(head + 1)
         for packed, view, pack in zip(self._packed, (heads.keys, heads.values), (self._pack_keys, self._pack_values)):
             start = heads.row(view, at, 0)
@@ -176,16 +182,22 @@ class _InBlocks:
         with k.loop(0, visible, self._key_tile.width) as key:
             panel, out = self._keys + key * depth, (self._scores + key, self._pitch)
             upcoming = Upcoming.spread(k, self._key_tile, rows, panel + depth * self._key_tile.width)
-            for is_whole in k.either(key + k.target.lanes < visible):
-                tile = self._key_tile if is_whole else self._key_tile.narrowed(k.target.lanes)
+            for is_whole in k.either(key + lanes < visible):
+                tile = self._key_tile if is_whole else self._key_tile.narrowed(lanes)
                 multiply_rows(k, tile, (self._query_rows, rows), Runs(depth), panel, out, upcoming)
+        # Each stage of a row waits long for the one before it. In loops of their own, the rows overlap.
         with k.loop(rows) as row:
-            self._factors.store(heads.exponentiate(self._scores + row * self._pitch, at, first + row, visible), row)
+            self._peaks.store(heads.add_bias(self._scores + row * self._pitch, at, first + row), row)
+        with k.loop(rows) as row:
+            total = heads.exponentiate(self._scores + row * self._pitch, self._peaks.load(row), first + row, visible)
+            self._totals.store(total, row * lanes)
             # Rows of one head lie far apart, which the hardware does not foresee.
             for view in (heads.q, heads.keys, heads.values):
                 start = heads.row(view, following, first + row)
                 with k.loop(0, k.dim(view.shape[-1]), _LINE) as column:
                     start.prefetch(column, level=2)
+        with k.loop(rows) as row:
+            self._factors.store(heads.factor(self._totals.load(row * lanes, lanes)), row)
         with k.loop(0, self._sums_pitch, self._value_tile.width) as column:
             panel, out = self._values + column * heads.count, (self._sums + column, self._sums_pitch)
             upcoming = Upcoming.spread(k, self._value_tile, rows, panel + heads.count * self._value_tile.width)
