@@ -14,10 +14,10 @@ from sporeling.backends.cpu.products.winograd_tiles import Algorithm
 from sporeling.backends.cpu.target import Target
 from sporeling.graph import Dim, Graph
 from sporeling.graph.dims import ceil_div, estimate, product, symbols_of
-from sporeling.ops.windows import Conv
+from sporeling.ops.windows import Conv, Window
 
 _MOST_POINTS_IN_A_LINE, _MOST_POINTS_EACH_WAY = 8, 6  # more would lose over a decimal digit
-_MOST_GROWTH = 5.5  # of the weights
+_MOST_POINTS_EACH_PHASE = 4  # of a stride in a plane; more gain little, for much larger weights
 _MEMORY_BYTES_PER_CYCLE = 5
 _TRANSFORM_CYCLES = 3.5  # for a vector at one point
 _CALL_STEPS = 6
@@ -47,10 +47,12 @@ def choose_winograd(target: Target, layer: Layer, graph: Graph | None = None) ->
         each = (layer.inputs + _CALL_STEPS) * row_cycles + vectors * _TRANSFORM_CYCLES
         return cycles(max(tiles, 4) * algorithm.points * each, algorithm.points)
 
-    most = _MOST_POINTS_IN_A_LINE if 1 in (down.size, across.size) else _MOST_POINTS_EACH_WAY
-    pairs = combinations(Transform.each_for(down, most), Transform.each_for(across, most))
-    algorithms = (Algorithm(*pair) for pair in pairs)
-    best = min((each for each in algorithms if each.points <= _MOST_GROWTH * layer.taps), key=cost, default=None)
+    def transforms(window: Window) -> list[Transform]:
+        in_a_plane = _MOST_POINTS_EACH_WAY if window.stride == 1 else _MOST_POINTS_EACH_PHASE
+        return Transform.each_for(window, _MOST_POINTS_IN_A_LINE if 1 in (down.size, across.size) else in_a_plane)
+
+    pairs = combinations(transforms(down), transforms(across))
+    best = min((Algorithm(*pair) for pair in pairs), key=cost, default=None)
     dots = dot_cycles(target, down.size, across.size * layer.inputs, layer.outputs)
     direct = cycles(images * math.prod(sides) * min(layer.taps * layer.inputs * row_cycles, dots), layer.taps)
     if best is None or cost(best) * _LEAST_GAIN > direct:
