@@ -1,9 +1,11 @@
 """The `com.microsoft` operators, against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import ModelProto, helper
 
+import sporeling
 from tests.onnx.models import (
     MICROSOFT,
     Fixed,
@@ -211,3 +213,13 @@ def test_grouped_attention_normalises_queries_and_keys():
     fused = one_node(operator, [q, k, *rest, *[None] * 7, *gains], q_norm_epsilon=0.5, qk_norm_epsilon=0.1, **options)
     apart = one_node(operator, [*map(normalised, (q, k), gains, (0.5, 0.1)), *rest], **options)
     assert_same(run(*fused), run_peer(*apart), 1e-4, 2e-5)
+
+
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize(("dtype", "low"), [(ml_dtypes.int4, -8), (ml_dtypes.uint4, 0)])
+def test_table_of_four_bits_is_looked_up_in_machine_code(dtype, low, has_zeros):
+    table, zeros = (Fixed(integers(low, low + 16, 6, count).astype(dtype)) for count in (32, 2))
+    inputs = [table, i64([[5, 0]]), Fixed(floats(6, 2)), *[zeros] * has_zeros]
+    model, feeds = one_node("GatherBlockQuantized", inputs, domain=MICROSOFT, block_size=16)
+    assert_agrees(model, feeds)
+    assert {step.device for step in sporeling.Session(model).plan.steps} == {"cpu"}

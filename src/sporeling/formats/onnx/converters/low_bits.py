@@ -73,6 +73,8 @@ def gather_block_quantized(
     if gathered == blocked:
         refuse(packed_rows=table.dtype == UINT8)
         return b.gather(dequantize(b, table, scales, zeros, axis=blocked, block_size=block_size), indices, gathered)
+    if table.dtype.name in ("int4", "uint4") and table.data is not None:  # kernels look up nothing smaller than a byte
+        table, zeros = b.constant(table.data, np.int8), zeros and b.cast(zeros, np.int8)
     codes, scales = b.gather(table, indices, gathered), b.gather(scales, indices, gathered)
     zeros = zeros and b.gather(zeros, indices, gathered)
     if table.dtype == UINT8:
