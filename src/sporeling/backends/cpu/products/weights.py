@@ -71,11 +71,7 @@ class Weights:
             return pack_halves(lowering, self.matrices, tile, self.arithmetic)
         if isinstance(op, CompactMatMul) and self._is_compact:
             return pack_compact(lowering, self.node, op.block, tile)
-        halves = (
-            is_streamed and self._is_large_matrix(lowering.target) and pack_if_halves(lowering, self.matrices, tile)
-        )
-        return halves or pack(lowering, self.matrices, tile)
-
-    def _is_large_matrix(self, target: Target) -> bool:
         data = self.matrices.value.data
-        return data is not None and not self.matrices.batch and data.nbytes > target.l2_bytes // 2
+        if is_streamed and data is not None and not self.matrices.batch and data.nbytes > lowering.target.l2_bytes // 2:
+            return pack_if_halves(lowering, self.matrices, tile) or pack(lowering, self.matrices, tile)
+        return pack(lowering, self.matrices, tile)
