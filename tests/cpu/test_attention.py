@@ -51,3 +51,11 @@ def test_no_keys(queries):
 
 def test_compiles_for_other_machines():
     check_compiles(Variant(symbolic=True).graph(attend(causal=True), *heads(5, 6), fixed=(21, 35)))
+
+
+@on_host
+def test_small_weights_after_a_large_one_all_count(variant):
+    keys = np.full((1, 4096, 1), -17 / 0.3, np.float32)  # each weighs less than half of the first's last bit
+    keys[0, 0] = 0
+    ones = np.ones((1, 4096, 8), np.float32)
+    variant.check(attend(), ones[:, :8, :1].copy(), keys, ones, rtol=0, atol=2e-5)

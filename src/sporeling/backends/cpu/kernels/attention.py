@@ -23,6 +23,7 @@ from sporeling.ops.products import Attention
 
 _TILES_PER_BLOCK = 4
 _FEWEST_QUERIES_TO_PACK = 4
+_KEYS_PER_SUM = 256  # a longer sum would round away the many small weights that follow a large one
 _LINE = CACHE_LINE // 4
 
 
@@ -143,9 +144,8 @@ class _OneByOne:
             for column, count in k.vectors(k.dim(heads.values.shape[-1]), 4 * lanes):
                 total = k.variable(k.constant(0, lanes=4 * lanes))
                 with k.loop(visible) as key:
-                    total.value += heads.row(heads.values, at, key).load(column, 4 * lanes, count) * self._scores.load(
-                        key
-                    )
+                    row = heads.row(heads.values, at, key)
+                    total.value += row.load(column, 4 * lanes, count) * self._scores.load(key)
                 self._sums.store(total.value, column)
             heads.store(self._sums, factor, at, query)
 
@@ -198,12 +198,21 @@ class _InBlocks:
                     start.prefetch(column, level=2)
         with k.loop(rows) as row:
             self._factors.store(heads.factor(self._totals.load(row * lanes, lanes)), row)
-        with k.loop(0, self._sums_pitch, self._value_tile.width) as column:
-            panel, out = self._values + column * heads.count, (self._sums + column, self._sums_pitch)
-            upcoming = Upcoming.spread(k, self._value_tile, rows, panel + heads.count * self._value_tile.width)
-            multiply_rows(k, self._value_tile, (self._score_rows, rows), Runs(visible), panel, out, upcoming)
+        self._sum_values(rows, visible)
         with k.loop(rows) as row:
             heads.store(self._sums + row * self._sums_pitch, self._factors.load(row), at, first + row)
+
+    def _sum_values(self, rows: Index, visible: Index) -> None:
+        k, count, tile = self._heads.k, self._heads.count, self._value_tile
+        with (
+            k.loop(0, self._sums_pitch, tile.width) as column,
+            k.loop(k.maximum(k.ceil_div(visible, _KEYS_PER_SUM), 1)) as turn,
+        ):
+            key, out = turn * _KEYS_PER_SUM, (self._sums + column, self._sums_pitch)
+            runs = Runs(k.minimum(visible - key, _KEYS_PER_SUM), key)
+            panel = self._values + (column * count + key * tile.width)
+            upcoming = Upcoming.spread(k, tile, rows, panel + runs.length * tile.width)
+            multiply_rows(k, tile, (self._score_rows, rows), runs, panel, out, upcoming, turn > 0)
 
     def _pack_keys(self, start: Pointer, stride: Index, depth: Index) -> None:
         """Scaled, with squares turned in registers. The last key fills what the last panel has to spare."""
