@@ -20,9 +20,9 @@ format: $(VENV)/.has-lint
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-# One stamp for each extra in pyproject.toml.
+# One stamp for each extra in pyproject.toml. Few of the packages' modules are ever imported, so pip compiles none.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'
 	$(BIN)/python -m compileall -q src
 	touch $@
 

@@ -51,10 +51,18 @@ def check(case):
             assert_same(got, expected, max(case.rtol, 2**-6) if is_coarse else case.rtol, case.atol)  # as ONNX's runner
 
 
-@pytest.mark.parametrize("share", range(SHARES))
-def test_cases_pass(share):
+@pytest.mark.parametrize(
+    ("share", "expanded"),
+    [
+        # An expanded case is another one again, with its operator spelled out in simpler ones.
+        pytest.param(share, expanded, marks=[pytest.mark.slow] * (expanded and share % 4 > 0))
+        for share in range(SHARES)
+        for expanded in (False, True)
+    ],
+)
+def test_cases_pass(share, expanded):
     failures = []
-    for case in cases()[share::SHARES]:
+    for case in [case for case in cases() if ("_expanded" in case.name) == expanded][share::SHARES]:
         try:
             if not is_left(case):
                 check(case)
