@@ -99,6 +99,25 @@ def test_convolutions(target):
 
 
 @on_host
+def test_rows_are_widened_for_large_weights(variant):
+    def build(b, x):
+        first = requantized(b, conv(b, x, 19, Window(3, 2, 1, 0, 1), Window(3, 2, 1, 0, 1), kind="extreme"))
+        scaled = b.map("mul", b.cast(conv(b, first, 19, POINT, POINT, kind="extreme"), np.float32), 0.7)
+        return requantized(b, b.map("leaky_relu", b.map("add", scaled, b.cast(first, np.float32)), 0.3))
+
+    variant.check(build, levels(2, 13, 21, 3), fixed=(3,), **EXACT)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_levels_saturate_whether_or_not_they_fit_32_bits(dtype):
+    def build(b, x):
+        zeros, centred = b.constant(levels(64).view(dtype)), b.map("sub", b.cast(x, np.float32), 100)
+        return [b.apply(Quantize(), b.map("mul", centred, m), b.constant(np.float32(2)), zeros) for m in (3, 900, 3e8)]
+
+    Variant().check(build, levels(9, 64), **EXACT)
+
+
+@on_host
 def test_a_chain_keeps_bytes_between_its_layers(variant):
     def build(b, x):
         expanded = requantized(b, conv(b, x, 190, POINT, POINT))

@@ -5,26 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from copy import copy
 
-from sporeling.backends.cpu.ir import Count, Index, Pointer, Val
+from sporeling.backends.cpu.ir import Count, Index, Pointer, Val, joined
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.numerics import quantizing
 from sporeling.backends.cpu.numerics.narrow_floats import widened
 from sporeling.backends.cpu.numerics.vector_math import VectorMath
-from sporeling.backends.cpu.target import CACHE_LINE
+from sporeling.backends.cpu.target import CACHE_LINE, Target
 from sporeling.backends.lowering.result import Result
 from sporeling.backends.lowering.views import View
 from sporeling.graph import Value
-from sporeling.graph.types import is_float
+from sporeling.graph.types import FLOAT32, is_float
 from sporeling.ops.elementwise import Elementwise, Map, Quantize
 
 _OUTER = slice(None, -1)
+SHORT_CHAIN = 6  # nodes, over which the processor overlaps several vectors by itself
 
 
 class Writer:
     """A `Result` inside one kernel. With `stores=False` the kernel names each row's destination itself."""
 
     def __init__(self, k: Kernel, result: Result, *, stores: bool = True) -> None:
-        self.k, self.result = k, result
+        self.k, self.result, self.together = k, result, rows_together(k.target, result)
         self.destination = k.pointer(result.destination) if stores else None
         self.scalars: dict[Value, Val] = {}
         self.pointers: dict[Value, Pointer] = {}
@@ -43,10 +44,42 @@ class Writer:
         """The row at a coordinate for each axis but the last, which needs no division."""
         return Row(self, lambda view: self.k.offset_at(view, coordinates), into)
 
+    def store(self, rows: Sequence[Row], column: Index, supplied: Sequence[Val], count: Count = None) -> None:
+        """As `Row.store` for each of the rows, side by side."""
+        lanes, size = supplied[0].lanes, 1 << (len(rows).bit_length() - 1)
+        each = [row.inputs(column, lanes, count, vector) for row, vector in zip(rows[:size], supplied)]
+        final = self.compute({value: joined([inputs[value] for inputs in each]) for value in each[0]}, size * lanes)
+        for first, row in zip(range(0, final.lanes, lanes), rows):
+            row.write(column, final.shuffle(range(first, first + lanes)) if size > 1 else final, count)
+        if size < len(rows):
+            self.store(rows[size:], column, supplied[size:], count)
+
+    def compute(self, inputs: dict[Value, Val], lanes: int) -> Val:
+        result, math = self.result, VectorMath(self.k)
+        known = {value: scalar.splat(lanes) for value, scalar in self.scalars.items()} | inputs
+        keeps_in_step = self.together > 1 and len(result.nodes) > SHORT_CHAIN
+        # A quantised model gives the same integers on every machine, so it rounds as NumPy does.
+        self.k.fuses_products = not result.is_quantized
+        for node in result.nodes:
+            assert isinstance(node.op, Elementwise)
+            operands = [widened(known[value]) for value in node.inputs]
+            if isinstance(node.op, Quantize) and quantizing.is_quick(node):
+                vector = quantizing.quantized(node.op, *operands, fits_int32=quantizing.fits_int32(node, result.nodes))
+            else:
+                vector = math.cast(node.op.compute(math, *operands), node.output.dtype)
+            known[node.output] = self.k.abreast(vector) if keeps_in_step and vector.dtype == FLOAT32 else vector
+        self.k.fuses_products = True
+        return known[result.final]
+
+
+def rows_together(target: Target, result: Result) -> int:
+    """How many rows to finish side by side. Requantising is a long chain, at each link of which one row would wait."""
+    return 4 if target.is_avx2 and result.is_quantized else 1
+
 
 class Row:
     def __init__(self, writer: Writer, locate: Callable[[View], Index], into: Pointer | None) -> None:
-        self._k, self._result, self._scalars = writer.k, writer.result, writer.scalars
+        self.writer, self._k, self._result = writer, writer.k, writer.result
         self._stride: Index = 1
         self._is_diverted = into is not None
         if into is None:
@@ -85,36 +118,28 @@ class Row:
 
     def store(self, column: Index, supplied: Val, count: Count = None) -> None:
         """Finish the elements from `column` on, one for each lane of `supplied`, and write them."""
-        self._write(column, self.compute(column, supplied.lanes, count, supplied), count)
+        self.writer.store([self], column, [supplied], count)
 
     def fill(self, column: Index, lanes: int, count: Count = None) -> None:
         """As `store`, for a result that has no anchor."""
-        self._write(column, self.compute(column, lanes, count), count)
+        self.write(column, self.compute(column, lanes, count), count)
 
-    def compute(self, column: Index, lanes: int, count: Count = None, supplied: Val | None = None) -> Val:
-        result, math = self._result, VectorMath(self._k)
-        known = {value: scalar.splat(lanes) for value, scalar in self._scalars.items()}
+    def compute(self, column: Index, lanes: int, count: Count = None) -> Val:
+        return self.writer.compute(self.inputs(column, lanes, count), lanes)
+
+    def inputs(self, column: Index, lanes: int, count: Count, supplied: Val | None = None) -> dict[Value, Val]:
+        result, known = self._result, {}
         if result.anchor is not None and supplied is not None:
             known[result.anchor] = supplied
         for value, pointer in self._operands.items():
             stride = self._step(result.operands[value])
             known[value] = pointer.load(0 if stride == 0 else column * stride, lanes, count, stride)
-        # A quantised model gives the same integers on every machine, so it rounds as NumPy does.
-        self._k.fuses_products = not result.is_quantized
-        for node in result.nodes:
-            assert isinstance(node.op, Elementwise)
-            operands = [widened(known[value]) for value in node.inputs]
-            if isinstance(node.op, Quantize) and quantizing.is_quick(node):
-                known[node.output] = quantizing.quantized(node.op, *operands)
-            else:
-                known[node.output] = math.cast(node.op.compute(math, *operands), node.output.dtype)
-        self._k.fuses_products = True
-        return known[result.final]
+        return known
 
     def _step(self, view: View) -> Index:
         return 1 if view.shape[-1] == 1 else self._k.dim(view.strides[-1])
 
-    def _write(self, column: Index, vector: Val, count: Count) -> None:
+    def write(self, column: Index, vector: Val, count: Count) -> None:
         self._into.store(vector, column * self._stride, count, self._stride)
 
 

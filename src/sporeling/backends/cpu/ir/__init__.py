@@ -3,7 +3,7 @@
 from sporeling.backends.cpu.ir.function import Function
 from sporeling.backends.cpu.ir.memory import Count, Pointer
 from sporeling.backends.cpu.ir.module import Module
-from sporeling.backends.cpu.ir.shuffles import pick_lanes, transpose
+from sporeling.backends.cpu.ir.shuffles import joined, pick_lanes, transpose
 from sporeling.backends.cpu.ir.values import NATIVE_DTYPES, Index, Val, is_narrow
 from sporeling.backends.cpu.ir.variable import Variable
 
@@ -17,6 +17,7 @@ __all__ = [
     "Val",
     "Variable",
     "is_narrow",
+    "joined",
     "pick_lanes",
     "transpose",
 ]

@@ -40,12 +40,6 @@ def _multiply_short_pairs(a: Val, b: Val) -> Val:
     return _intrinsic(f"x86.{name}", "i32", ("i16", a), ("i16", b))
 
 
-def byte_plane(words: Val, plane: int) -> Val:
-    """The even or the odd bytes, each widened to 16 bits."""
-    shorts = fenced(words).bits_as(_UINT16)  # or LLVM would mask one word, and spread it afterwards
-    return (shorts >> 8 if plane else shorts & 0xFF).bits_as(INT32)
-
-
 def dot_shorts(total: Val, x: Val, weights: Val) -> Val:
     """x86: adds the two products in each word."""
     return fenced(total + _multiply_short_pairs(x, weights))

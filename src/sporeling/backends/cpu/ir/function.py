@@ -201,7 +201,7 @@ class Function:
         LLVM would finish a chain of operations in one register before it starts the next, and wait at each link.
         """
         size = self.target.vector_bytes // vector.dtype.itemsize
-        if self.target.isa != "avx2" or vector.lanes <= 2 * size:
+        if not self.target.is_avx2 or vector.lanes <= 2 * size:
             return vector
         parts = [vector.shuffle(range(at, at + size)) for at in range(0, vector.lanes, size)]
         types, numbers = "{" + ", ".join(part.type for part in parts) + "}", range(len(parts))

@@ -31,6 +31,13 @@ def transpose(vectors: Sequence[Val]) -> list[Val]:
     return rows
 
 
+def joined(vectors: Sequence[Val]) -> Val:
+    """End to end. There are a power of two of them, all as long."""
+    while len(vectors) > 1:
+        vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(vectors[::2], vectors[1::2])]
+    return vectors[0]
+
+
 def pick_lanes(vectors: Sequence[Val], picks: Sequence[int]) -> Val:
     """`Val.shuffle`, from any number of vectors laid end to end."""
     lanes = vectors[0].lanes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sporeling.backends.cpu.epilogue import Writer
+from sporeling.backends.cpu.epilogue import Writer, rows_together
 from sporeling.backends.cpu.ir import is_narrow, pick_lanes, transpose
 from sporeling.backends.cpu.loops import lanes_for, positions, rows
 from sporeling.backends.cpu.lowering import Lowering
@@ -47,6 +47,8 @@ def write_map(lowering: Lowering, result: Result) -> None:
         return _transpose(lowering, result.transposed([*others, axis, len(outer)]), value)
     if not all(is_within(view.strides[-1], _SHORT) for view in result.views) and not result.nodes:
         lanes = 1
+    elif (together := rows_together(lowering.target, result)) > 1 and width % (together * lowering.target.lanes) == 0:
+        lanes = together * lowering.target.lanes
     with rows(lowering, "map", result.shape, lanes, _cycles(result)) as (k, at, columns):
         row = Writer(k, result).row_at(at)
         for column in columns:

@@ -25,7 +25,6 @@ class Arithmetic:
     step_bytes: int = 4  # of one row; twice that multiplies two rows with two columns
     bias: int = 0  # what the instruction needs taken off each byte of x
     spread: Callable[[Val, int], Val] = dots.spread_word  # makes x from one lane of a row's words
-    planes: int = 1  # with two, a step takes the even bytes of x and then the odd ones, against weights of 16 bits
 
 
 def _add_byte_pairs(total: Val | None, x: Val, weights: Val) -> Val:
@@ -42,7 +41,7 @@ SIGNED_BYTES = Arithmetic(partial(dots.dot_bytes, is_x_signed=True), INT32, bias
 BYTE_HALVES = Arithmetic(dots.dot_byte_halves, INT32, bias=128, spread=dots.spread_halves)
 BYTE_MATRICES = Arithmetic(dots.multiply_byte_matrices, INT32, step_bytes=8)
 BYTE_PAIRS = Arithmetic(_add_byte_pairs, INT32, dots.sum_short_pairs)  # exact only for weights that are small enough
-BYTE_PLANES = Arithmetic(dots.dot_shorts, INT32, planes=2)
+SHORT_PAIRS = Arithmetic(dots.dot_shorts, INT32)  # of rows that were widened to 16 bits first
 BFLOAT16_PAIRS = Arithmetic(dots.dot_bfloat16, FLOAT32)
 FLOAT16_PAIRS = Arithmetic(_add_float16, FLOAT32, dots.sum_float16_pairs)
 FLOAT16_LANES = Arithmetic(dots.multiply_add_float16_lane, FLOAT32)  # has a tile of its own, in `half_tiles.py`

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from sporeling.backends.cpu.epilogue import Row
-from sporeling.backends.cpu.ir import Index, Pointer, Val
+from sporeling.backends.cpu.ir import Index, Pointer, Val, joined
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.products.panels import Panels
 from sporeling.backends.cpu.products.pixels import Sink, Span
@@ -60,20 +60,24 @@ def each_tap(k: Kernel, taps: Sequence[tuple[int, Dim]]) -> Iterator[tuple[Index
 
 def finish(k: Kernel, row: Row, first_column: Index, sums: Pointer, columns: Index) -> None:
     """Send sums that lie in memory through the epilogue."""
-    if isinstance(columns, int) and columns <= 4 * k.target.lanes:
-        return finish_vectors(
-            row, first_column, [sums.load(at, k.target.lanes) for at in range(0, columns, k.target.lanes)], columns
-        )
-    for offset, count in k.vectors(columns, k.target.lanes):
-        row.store(first_column + offset, sums.load(offset, k.target.lanes), count)
+    finish_rows(k, [row], first_column, [sums], columns)
 
 
-def finish_vectors(row: Row, first_column: Index, sums: Sequence[Val], columns: int) -> None:
-    lanes = sums[0].lanes
-    for offset in range(0, columns, row.lanes):
-        vector, *others = sums[offset // lanes : (offset + row.lanes) // lanes]
-        joined = vector.shuffle(range(2 * lanes), *others) if others else vector
-        row.store(first_column + offset, joined, columns - offset if columns - offset < joined.lanes else None)
+def finish_rows(k: Kernel, rows: Sequence[Row], first_column: Index, sums: Sequence[Pointer], columns: Index) -> None:
+    lanes, writer = k.target.lanes, rows[0].writer
+    if isinstance(columns, int) and columns <= 4 * lanes:
+        vectors = [[each.load(at, lanes) for at in range(0, columns, lanes)] for each in sums]
+        return finish_vectors(rows, first_column, vectors, columns)
+    for offset, count in k.vectors(columns, lanes):
+        writer.store(rows, first_column + offset, [each.load(offset, lanes) for each in sums], count)
+
+
+def finish_vectors(rows: Sequence[Row], first_column: Index, sums: Sequence[Sequence[Val]], columns: int) -> None:
+    lanes, step = sums[0][0].lanes, rows[0].lanes
+    for offset in range(0, columns, step):
+        supplied = [joined(vectors[offset // lanes : (offset + step) // lanes]) for vectors in sums]
+        count = columns - offset if columns - offset < supplied[0].lanes else None
+        rows[0].writer.store(rows, first_column + offset, supplied, count)
 
 
 def panel_kinds(k: Kernel, tile: Tile, columns: Dim, panel: Index) -> Iterator[tuple[Tile, Index]]:

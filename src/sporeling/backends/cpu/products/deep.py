@@ -5,7 +5,7 @@ from __future__ import annotations
 from sporeling.backends.cpu.epilogue import Row
 from sporeling.backends.cpu.ir import Index, Pointer
 from sporeling.backends.cpu.kernel import Kernel
-from sporeling.backends.cpu.products.blocks import Block, Depth, each_tap, finish, panel_kinds
+from sporeling.backends.cpu.products.blocks import Block, Depth, each_tap, finish_rows, panel_kinds
 from sporeling.backends.cpu.products.compact import CompactPanels
 from sporeling.backends.cpu.products.pixels import Span
 from sporeling.backends.cpu.products.tiles import (
@@ -18,7 +18,7 @@ from sporeling.backends.cpu.products.tiles import (
     row_tiles,
 )
 from sporeling.backends.cpu.products.word_panels import WordPanels
-from sporeling.backends.cpu.products.word_tiles import word_sums
+from sporeling.backends.cpu.products.word_tiles import WideRows, word_sums
 from sporeling.backends.cpu.target import Target
 from sporeling.graph import Dim
 from sporeling.graph.types import INT64
@@ -87,47 +87,57 @@ def _multiply_floats(k: Kernel, block: Block, table: _PixelTable, count: Index, 
 
 
 def _multiply_words(k: Kernel, block: Block, table: _PixelTable, count: Index) -> None:
-    """These weights are small enough for one pass. The last tile repeats its last row."""
+    """These weights are small enough for one pass. Tiles come in batches that the epilogue's groups of rows divide."""
     panels, tile = block.panels, block.panels.tile
-    upcoming = Upcoming.spread(k, tile, count, block.weights)
+    assert isinstance(panels, WordPanels)
+    batch, upcoming = block.sink.writer.together * tile.rows, Upcoming.spread(k, tile, count, block.weights)
+    sums = k.stack(batch * tile.width, panels.arithmetic.sum_dtype)
     with k.loop(block.chosen.start, block.chosen.stop) as panel:
         start = upcoming.start + (panel + 1) * k.dim(panels.size)
         ahead = Prefetcher(k, prefetches_per_turn(tile), start.address, upcoming.step)
         for used, columns in panel_kinds(k, tile, panels.columns, panel):
-            with k.loop(0, count, tile.rows) as first:
-                indices = [k.minimum(first + row, count - 1) for row in range(tile.rows)]
-                rows = [table.starts.load_pointer(index, table.dtype) for index in indices]
-                out = k.stack(tile.rows * tile.width)
-                for row, totals in enumerate(word_sums(k, block, used, rows, [panel], ahead)):
-                    out = out.of(totals[0].dtype)
-                    for vector, total in enumerate(totals):
-                        out.store(total, row * tile.width + vector * tile.lanes)
-                _finish_rows(k, block, table, Span(first, k.minimum(first + tile.rows, count)), panel, out, columns)
+            with k.loop(0, count, batch) as first:
+                span = Span(first, k.minimum(first + batch, count))
+                with k.loop(0, span.length if batch > tile.rows else batch, tile.rows) as at:
+                    indices, out = _repeating_last(k, first + at, tile.rows, count), sums + at * tile.width
+                    rows = [table.starts.load_pointer(index, table.dtype) for index in indices]
+                    for row, totals in enumerate(word_sums(k, block, used, rows, [panel], ahead)):
+                        for vector, total in enumerate(totals):
+                            out.store(total, row * tile.width + vector * tile.lanes)
+                _finish_rows(k, block, table, span, panel, sums, columns)
 
 
 def _finish_rows(
     k: Kernel, block: Block, table: _PixelTable, rows: Span, panel: Index, sums: Pointer, columns: Index
 ) -> None:
-    width = block.panels.tile.width
+    width, together = block.panels.tile.width, block.sink.writer.together
     column = block.first_column + panel * width
-    with k.loop(rows.length) as index:
-        pixel = table.pixel(rows.start + index)
-        finish(k, pixel, column, sums + index * width, columns)
-        pixel.prefetch(column + width, width)
+    with k.loop(0, rows.length, together) as first:
+        indices = _repeating_last(k, first, together, rows.length)
+        pixels = [table.pixel(rows.start + index) for index in indices]
+        finish_rows(k, pixels, column, [sums + index * width for index in indices], columns)
+        for pixel in pixels:
+            pixel.prefetch(column + width, width)
+
+
+def _repeating_last(k: Kernel, first: Index, count: int, stop: Index) -> list[Index]:
+    return [first, *(k.minimum(first + row, stop - 1) for row in range(1, count))]
 
 
 class _PixelTable:
-    """Lets a tile take its rows from several lines."""
+    """Lets a tile take its rows from several lines, or from widened copies."""
 
     def __init__(self, k: Kernel, block: Block, most: int) -> None:
         self._block = block
         self.starts = k.scratch(most, INT64)
         self._places = None if block.ys.length == 1 else k.scratch(2 * most, INT64)
+        wide = WideRows(k, block.depth, most) if block.panels.widens_rows else None
         with k.loop(block.ys.start, block.ys.stop) as y:
             line, first = block.line(y), (y - block.ys.start) * block.xs.length - block.xs.start
-            self.dtype = line.dtype
             with k.loop(block.xs.start, block.xs.stop) as x:
-                self.starts.store_pointer(line + x * block.pitch, first + x)
+                start = wide.copy(line + x * block.pitch, first + x) if wide else line + x * block.pitch
+                self.starts.store_pointer(start, first + x)
+                self.dtype = start.dtype
                 if self._places:
                     self._places.store(k.index(y), 2 * (first + x))
                     self._places.store(k.index(x), 2 * (first + x) + 1)

@@ -10,7 +10,7 @@ Weights here are `[panel, run, step, column, element]`.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from sporeling.graph import Array
 _SAFE_SUM = 128
 _CYCLES_PER_STEP = {1: 1.0, 2: 0.86, 4: 0.77, 8: 0.72}  # by the steps that share a sum
 _CYCLES_PER_EXTRA_STEP = 1.2
-_CYCLES_PER_STEP_IN_PLANES = 1.55
+_CYCLES_PER_WIDENED_STEP = 1.35
 _SAMPLED_WEIGHTS = 1 << 16
 
 
@@ -30,7 +30,6 @@ class Split:
     places: Array  # of each extra step: its panel, run and step, in the order of the panels
     extras: Array  # [extra step, column, element]
     together: int = 1  # steps that share a sum of 16 bits
-    is_in_planes: bool = False  # `main` then has two steps of int16 for each of the weights', and no extras
 
 
 def split_for_bytes(weights: Array) -> Split:
@@ -55,8 +54,8 @@ def _exceeds_a_byte(steps: Array) -> Any:
     return ((steps > 127) | (steps < -128)).any((-2, -1))
 
 
-def split_for_pairs(weights: Array, may_grow: bool = False) -> Split:
-    """Weights that `may_grow` to twice their size are widened if so many are large that extra steps would cost more."""
+def split_for_pairs(weights: Array, may_grow: bool = False) -> Split | None:
+    """None for weights that `may_grow` to 16 bits, if so many are large that extra steps would cost more."""
     panels = min(max(_SAMPLED_WEIGHTS // weights[0].size, 1), len(weights))
     sample = weights[np.linspace(0, len(weights) - 1, panels).astype(int)]
 
@@ -65,15 +64,7 @@ def split_for_pairs(weights: Array, may_grow: bool = False) -> Split:
         return _CYCLES_PER_STEP[together] + _CYCLES_PER_EXTRA_STEP * float(extra_share)
 
     least, together = min((cycles(n), n) for n in _CYCLES_PER_STEP if n < 2 * weights.shape[2])
-    if may_grow and least > _CYCLES_PER_STEP_IN_PLANES:
-        return _in_planes(weights)
-    return _split_in_groups(weights, together)
-
-
-def _in_planes(weights: Array) -> Split:
-    planes = np.stack([weights[..., 0::2], weights[..., 1::2]], 3).astype("<i2")
-    main = planes.reshape(*weights.shape[:2], -1, *planes.shape[-2:]).view(np.int8)
-    return replace(_joined(main, [], 1), is_in_planes=True)
+    return None if may_grow and least > _CYCLES_PER_WIDENED_STEP else _split_in_groups(weights, together)
 
 
 def _loads(steps: Array) -> Array:

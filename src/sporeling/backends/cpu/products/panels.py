@@ -57,6 +57,11 @@ class Panels:
         """Of one panel."""
         return self.depth * self.tile.width
 
+    @property
+    def widens_rows(self) -> bool:
+        """Whether tiles read a copy of each row in 16 bits."""
+        return False
+
     def first_of(self, k: Kernel, matrix: Index) -> Pointer:
         """Where the panels of one matrix of the batch begin."""
         return k.pointer(self.view) + matrix * k.dim(self.count * self.size)

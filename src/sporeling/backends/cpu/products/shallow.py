@@ -22,7 +22,7 @@ from sporeling.backends.cpu.products.tiles import (
     tiles_of,
 )
 from sporeling.backends.cpu.products.word_panels import WordPanels
-from sporeling.backends.cpu.products.word_tiles import word_sums
+from sporeling.backends.cpu.products.word_tiles import WideRows, word_sums
 from sporeling.backends.cpu.target import CACHE_LINE, Target
 from sporeling.backends.lowering.axes import is_within
 from sporeling.backends.lowering.result import Result
@@ -89,17 +89,24 @@ def _all_panels(k: Kernel, block: Block, distances: Sequence[Index], start: Poin
     lead = tile.rows * math.ceil(_MEMORY_LATENCY / (steps * tile.step_cycles))
     ahead = _fetch_rows(k, block, start + lead * block.pitch) if tile.rows > 1 else None
 
+    starts = [start + row * block.pitch for row in distances]
+    if panels.widens_rows:
+        wide = WideRows(k, block.depth, tile.rows)
+        starts = [wide.copy(row, index) for index, row in enumerate(starts)]
+        k.keep_order()  # or LLVM would shuffle each word out of the registers that it has just stored
+
     def multiply(panel: Index, columns: int) -> None:
         used, first = tile.narrowed(columns), panel * tile.width
         if isinstance(panels, WordPanels):
-            sums = word_sums(k, block, used, [start + row * block.pitch for row in distances], [panel], ahead)
+            sums = word_sums(k, block, used, starts, [panel], ahead)
         else:
             sums = _float_sums(k, block, used, distances, start, block.weights + panel * k.dim(panels.size), ahead)
-        for distance, totals in zip(distances, sums):
-            row = sink.neighbour(pixel, distance)
-            if tile.rows > 1:
+        for at in range(0, tile.rows, sink.writer.together):
+            some = slice(at, at + sink.writer.together)
+            rows = [sink.neighbour(pixel, distance) for distance in distances[some]]
+            for row in rows if tile.rows > 1 else ():
                 sink.neighbour(row, lead).prefetch(first, columns)
-            finish_vectors(row, first, totals, columns)
+            finish_vectors(rows, first, sums[some], columns)
 
     if whole:
         with k.loop(whole) as panel:

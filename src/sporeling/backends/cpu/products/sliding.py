@@ -18,7 +18,7 @@ from sporeling.backends.cpu.products.pixels import Sink, Source, Span
 from sporeling.backends.cpu.products.tiles import Tile
 from sporeling.backends.cpu.target import Target
 from sporeling.backends.lowering.views import View
-from sporeling.graph import Dim, DType
+from sporeling.graph import Array, Dim, DType
 from sporeling.graph.dims import bounds
 from sporeling.graph.types import FLOAT32, INT32, INT64
 from sporeling.ops.reduction import extreme
@@ -35,6 +35,7 @@ class Sliding:
     weights: Panels | None  # a vector of channels to a panel
     fewest: int  # pixels that a strip is sure to have
     zero: View | None = None  # of integers, which are multiplied as float32, or on Arm in 16 bits
+    line_sums: View | None = None  # of the weights above each line of the window, to take `zero` off a sum at once
 
     @staticmethod
     def plan(lowering: Lowering, layer: Layer, fewest: int) -> Sliding:
@@ -48,7 +49,9 @@ class Sliding:
         # Arm has no quick load of a part of a vector, so its last one steps back, within a single panel.
         steps_back = lowering.target.multiplies_by_lane and layer.outputs > lanes and layer.outputs % lanes
         tile = Tile(1, 1, lanes, layer.outputs if steps_back else lanes)
-        return Sliding(layer, pack(lowering, matrices, tile, dtype), fewest, zero)
+        needs_sums = zero and dtype == FLOAT32 and layer.node.inputs[2].data != 0
+        line_sums = lowering.constant((matrices, "line sums"), lambda: _line_sums(layer)) if needs_sums else None
+        return Sliding(layer, pack(lowering, matrices, tile, dtype), fewest, zero, line_sums)
 
     @property
     def _function(self) -> str:
@@ -87,6 +90,13 @@ class Sliding:
             return k.constant(extreme(self._dtype, highest=False), self._dtype, self._lanes(k))
         return k.constant(0, INT32 if self._factor_dtype == _SHORT else FLOAT32, self._lanes(k))
 
+    def _initial(self, k: Kernel, taps: Span, channel: Index, count: Count, zero: Val | int) -> Val:
+        if self.line_sums is None:
+            return self._identity(k)
+        sums, pitch = k.pointer(self.line_sums) + channel, self.layer.outputs
+        above, through = (sums.load(line * pitch, self._lanes(k), count) for line in (taps.start, taps.stop))
+        return k.fma(above - through, zero, 0)  # never -0.0
+
     def _block(self, k: Kernel, lines: _Lines, sink: Sink, y: Index, x: Index, pixels: int) -> None:
         across, width, lanes = self.layer.windows[1], k.dim(self.layer.input_shape[2]), self._lanes(k)
         left, group = x * across.stride - k.dim(across.before), self.layer.group_size
@@ -103,7 +113,8 @@ class Sliding:
         zero = lines.blank.load(0, lanes).to(self._factor_dtype) if is_shifted else 0
         supplied = FLOAT32 if self.zero and sink.writer.result.takes_floats else self.layer.node.output.dtype
         for channel, count in self._vectors(k):
-            totals = [k.variable(self._identity(k)) for _ in range(pixels)]
+            initial = self._initial(k, lines.taps, channel, count, zero)
+            totals = [k.variable(initial) for _ in range(pixels)]
             shift = k.as_offset(left * lines.pitch + (channel // group * group if group > lanes else channel))
             panel = self._panel(k, channel)
             with k.loop(lines.taps.start, lines.taps.stop) as line:
@@ -115,7 +126,7 @@ class Sliding:
                     addresses = (k.select(guards.get(at, True), start + at * lines.pitch, lines.blank) for at in places)
                     loads = (self._load(address, member, lanes, count) for address in addresses)
                     for place, seen in zip(places, _one_ahead(loads) if k.target.multiplies_by_lane else loads):
-                        seen = seen.to(self._factor_dtype) - zero if self.zero else seen
+                        seen = seen.to(self._factor_dtype) - (0 if self.line_sums else zero) if self.zero else seen
                         for pixel, tap in readers[place]:
                             sums[pixel] = self._combine(k, sums[pixel], seen, weights, tap)
                         k.complete(sums[pixel] for pixel, _ in readers[place])
@@ -178,6 +189,11 @@ class _Lines:
     taps: Span
     pitch: Index
     blank: Pointer  # a vector that stands for the pads
+
+
+def _line_sums(layer: Layer) -> Array:
+    lines = layer.node.inputs[1].constant().reshape(layer.outputs, layer.windows[0].size, -1).sum(-1, INT32)
+    return np.pad(lines.T, [(1, 0), (0, 0)]).cumsum(0).astype(FLOAT32)
 
 
 def _vectors_per_pixel(target: Target, layer: Layer) -> int:

@@ -9,7 +9,7 @@ from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.products.blocks import Block, finish, panel_kinds
 from sporeling.backends.cpu.products.compact import CompactPanels
 from sporeling.backends.cpu.products.word_panels import WordPanels
-from sporeling.backends.cpu.products.word_tiles import word_sums
+from sporeling.backends.cpu.products.word_tiles import WideRows, word_sums
 from sporeling.graph.dims import bounds
 
 _SUMS, _FEWEST_STREAMS = 8, 4
@@ -25,6 +25,7 @@ def multiply_vector(k: Kernel, block: Block, pixel: Index) -> None:
         streams = 1 if isinstance(panels, CompactPanels) else 2
     together = min(streams, max(bounds(panels.count)[1], 1))
     x, out = block.line(block.ys.start) + pixel * block.pitch, k.stack(together * tile.width)
+    x = WideRows(k, block.depth, 1).copy(x, 0) if panels.widens_rows else x
     with k.loop(chosen.start, chosen.stop, together) as first:
         each = [k.minimum(first + index, chosen.stop - 1) for index in range(together)]
         if isinstance(panels, WordPanels):

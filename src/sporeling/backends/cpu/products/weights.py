@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from sporeling.backends.cpu.epilogue import SHORT_CHAIN, rows_together
 from sporeling.backends.cpu.lowering import Lowering
 from sporeling.backends.cpu.products.arithmetic import Arithmetic
 from sporeling.backends.cpu.products.blocks import Depth
@@ -22,6 +23,7 @@ from sporeling.graph.dims import ceil_div, estimate
 from sporeling.ops.low_precision import CompactMatMul, IntegerProduct
 
 _MOST_REPEATED_ROWS = 1.08  # by tiles that step back at the end of a line
+_SHORT_DEPTH = 64
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,15 @@ class Weights:
         if self.arithmetic is None:
             return None if self._is_compact else shallow_tile(target, runs, depth // runs, columns, line, result)
         tile, pixels = self.tile(target, line), typical_side(line)
-        fits = 4 * estimate(self._words * columns) <= target.l2_bytes // 2 and len(result.nodes) <= MOST_EPILOGUE_NODES
+        fits, together = 4 * estimate(self._words * columns) <= target.l2_bytes // 2, rows_together(target, result)
+        if 1 < together <= tile.rows and len(result.nodes) > SHORT_CHAIN and estimate(depth) <= _SHORT_DEPTH:
+            # The epilogue weighs as much as the sums. It is written once, for a tile of the rows that it takes.
+            repeats_few = math.ceil(pixels / together) * together <= pixels * _MOST_REPEATED_ROWS
+            return replace(tile, rows=together) if fits and repeats_few else None
         best = self.tile(target, 1 << 12).row_cycles(estimate(columns)) * pixels
         cycles = tile.row_cycles(estimate(columns)) * math.ceil(pixels / tile.rows) * tile.rows
-        return tile if fits and tile.rows <= pixels and cycles <= best * _MOST_REPEATED_ROWS else None
+        is_quick = tile.rows <= pixels and cycles <= best * _MOST_REPEATED_ROWS
+        return tile if fits and is_quick and len(result.nodes) <= MOST_EPILOGUE_NODES else None
 
     def tile(self, target: Target, pixels: Dim) -> Tile:
         """For `multiply_deep`."""

@@ -10,7 +10,7 @@ from itertools import product as combinations
 import numpy as np
 
 from sporeling.backends.cpu.lowering import Lowering
-from sporeling.backends.cpu.products.arithmetic import BYTE_HALVES, BYTE_PAIRS, BYTE_PLANES, FLOAT16_LANES, Arithmetic
+from sporeling.backends.cpu.products.arithmetic import BYTE_HALVES, BYTE_PAIRS, FLOAT16_LANES, SHORT_PAIRS, Arithmetic
 from sporeling.backends.cpu.products.blocks import Depth
 from sporeling.backends.cpu.products.overflow import Split, split_for_bytes, split_for_halves, split_for_pairs
 from sporeling.backends.cpu.products.panels import Matrices, Panels, in_panels
@@ -42,6 +42,10 @@ class WordPanels(Panels):
     zero: View | None = None
     extras: Extras | None = None
 
+    @property
+    def widens_rows(self) -> bool:
+        return self.arithmetic is SHORT_PAIRS
+
 
 def word_tile(target: Target, arithmetic: Arithmetic, columns: int, pixels: Dim) -> Tile:
     count, tiles = typical_side(pixels), []
@@ -62,8 +66,7 @@ def word_tile(target: Target, arithmetic: Arithmetic, columns: int, pixels: Dim)
 
 def pack_halves(lowering: Lowering, matrices: Matrices, tile: Tile, arithmetic: Arithmetic) -> WordPanels:
     def make() -> Array:
-        steps = _in_steps(matrices.array(), 1, tile.width, 1 if arithmetic is FLOAT16_LANES else 2)
-        return steps.reshape(len(steps), -1, tile.width)
+        return _in_words(matrices.array(), tile.width, 1 if arithmetic is FLOAT16_LANES else 2)
 
     view = lowering.constant((matrices, tile.width, arithmetic), make)
     return WordPanels(view, tile, matrices.columns, arithmetic, _FLOAT16_STEPS if arithmetic.widen else 1)
@@ -77,28 +80,30 @@ def pack_integers(
     key = matrices, tile.width, arithmetic, depth, may_grow
 
     @cache
-    def sums_and_split() -> tuple[Array, Split]:
+    def sums_and_split() -> tuple[Array, Split | None]:
         steps = _in_strips(_in_steps(matrices.array(), depth.runs, tile.width, arithmetic.step_bytes), tile.lanes)
         sums = -steps.sum((1, 2, 4), INT32)
         if arithmetic is BYTE_PAIRS:
             return sums, split_for_pairs(steps, may_grow)
         return sums, (split_for_halves if arithmetic is BYTE_HALVES else split_for_bytes)(steps)
 
-    def split() -> Split:
-        return sums_and_split()[1]
+    def find() -> tuple[int, ...]:
+        split = sums_and_split()[1]
+        return (split.together, len(split.extras), False) if split else (1, 0, True)
 
     def main() -> Array:
+        if (split := sums_and_split()[1]) is None:
+            return _in_words(matrices.array().astype(np.int16), tile.width, 2)
         *batch, columns = numbers((*matrices.batch, matrices.columns))
-        strips = split().main.reshape(-1, tile.width // tile.lanes, *split().main.shape[1:])
+        strips = split.main.reshape(-1, tile.width // tile.lanes, *split.main.shape[1:])
         return np.moveaxis(strips, 1, 3).reshape(*batch, -(-columns // tile.width), -1, tile.width)
 
     def extra(n: int) -> View:
-        return lowering.constant((key, "extras", n), lambda: _extras(split(), depth)[n].copy())
+        return lowering.constant((key, "extras", n), lambda: _extras(sums_and_split()[1], depth)[n].copy())
 
-    found = lowering.finding(key, lambda: (split().together, len(split().extras), split().is_in_planes))
-    together, extra_steps, is_in_planes = found
+    together, extra_steps, is_widened = lowering.finding(key, find)
     factor = 1 if zero.data is None else int(zero.data) - arithmetic.bias
-    used = BYTE_PLANES if is_in_planes else arithmetic
+    used = SHORT_PAIRS if is_widened else arithmetic
     panels = WordPanels(lowering.constant(key, main), tile, matrices.columns, used, together)
     return replace(
         panels,
@@ -108,7 +113,8 @@ def pack_integers(
     )
 
 
-def _extras(split: Split, depth: Depth) -> tuple[Array, Array, Array]:
+def _extras(split: Split | None, depth: Depth) -> tuple[Array, Array, Array]:
+    assert split is not None
     taps = combinations(*([tap * stride for tap in range(count)] for count, stride in depth.taps))
     run_offsets = np.array(numbers([sum(each) for each in taps]))
     panels, runs, steps = split.places.T
@@ -121,6 +127,12 @@ def _in_strips(steps: Array, lanes: int) -> Array:
     """With a panel for each vector of columns."""
     strips = np.moveaxis(steps.reshape(*steps.shape[:3], -1, lanes, steps.shape[-1]), 3, 1)
     return strips.astype(np.int16, order="C").reshape(-1, *strips.shape[2:])
+
+
+def _in_words(matrices: Array, width: int, elements: int) -> Array:
+    """`[*batch, panel, depth, width]`, of a single run."""
+    steps = _in_steps(matrices, 1, width, elements)
+    return steps.reshape(*matrices.shape[:-2], -1, steps.shape[2] * elements, width)
 
 
 def _in_steps(matrices: Array, runs: int, width: int, elements: int) -> Array:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+
+import numpy as np
 
 from sporeling.backends.cpu.ir import Index, Pointer, Val
-from sporeling.backends.cpu.ir.dots import byte_plane, fenced
+from sporeling.backends.cpu.ir.dots import fenced
 from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.products.arithmetic import BYTE_HALVES, FLOAT16_LANES, Arithmetic
-from sporeling.backends.cpu.products.blocks import Block, each_tap
+from sporeling.backends.cpu.products.blocks import Block, Depth, each_tap
 from sporeling.backends.cpu.products.half_tiles import half_sums
 from sporeling.backends.cpu.products.tiles import UNROLL, Prefetcher, Tile
 from sporeling.backends.cpu.products.word_panels import WordPanels
-from sporeling.graph.dims import estimate
+from sporeling.graph.dims import estimate, round_up
 from sporeling.graph.types import INT32, INT64
+
+_SHORT = np.dtype(np.int16)
 
 
 def word_sums(
@@ -28,23 +31,24 @@ def word_sums(
         return half_sums(k, block, tile, rows, chosen, ahead)
     arithmetic, numbers = panels.arithmetic, [block.matrix * k.dim(panels.count) + panel for panel in chosen]
     elements = arithmetic.step_bytes // rows[0].dtype.itemsize
-    steps, turn = -(-estimate(block.depth.length) // elements), max(panels.together, UNROLL)
+    depth = Depth((), block.depth.runs * block.depth.length) if panels.widens_rows else block.depth
+    steps, turn = -(-estimate(depth.length) // elements), max(panels.together, UNROLL)
     # Sums of 16 bits take the registers, and the wide ones then wait in memory.
-    is_spilled = panels.together > 1 and steps * block.depth.runs > panels.together and len(rows) > 1
+    is_spilled = panels.together > 1 and steps * depth.runs > panels.together and len(rows) > 1
     sums = _Sums(k, panels, replace(tile, rows=len(rows)), numbers, is_spilled)
     columns = range(0, tile.vectors * tile.lanes, tile.lanes)
     starts = [
         block.weights + (panel * k.dim(panels.size) + column * elements) for panel in chosen for column in columns
     ]
-    with each_tap(k, block.depth.taps) as (run, offset):
+    with each_tap(k, depth.taps) as (run, offset):
 
         def add(first: Index, count: int) -> None:
-            weights = [start + (run * steps + first) * (elements * arithmetic.planes * tile.width) for start in starts]
+            weights = [start + (run * steps + first) * (elements * tile.width) for start in starts]
             sums.add_steps([row + (offset + first * elements) for row in rows], dict(enumerate(weights)), count)
 
         if steps >= turn:
             with k.loop(0, steps - steps % turn, turn) as first:
-                for _ in range(turn * arithmetic.planes * arithmetic.step_bytes // (4 * UNROLL) if ahead else 0):
+                for _ in range(turn * arithmetic.step_bytes // (4 * UNROLL) if ahead else 0):
                     ahead.advance()  # type: ignore[union-attr]
                 add(first, turn)
         if steps % turn:
@@ -59,6 +63,24 @@ def word_sums(
                 weights = k.pointer(extras.weights) + extra * (elements * tile.lanes)
                 sums.add_steps([row + offset for row in rows], {vector: weights}, 1)
     return sums.values()
+
+
+class WideRows:
+    """Room for copies of rows in 16 bits, each of them a single run."""
+
+    def __init__(self, k: Kernel, depth: Depth, count: int) -> None:
+        self._k, self._depth, self._lanes = k, depth, 2 * k.target.lanes
+        self._pitch = estimate(round_up(depth.runs * depth.length, 2))
+        self._memory = k.scratch(count * self._pitch + self._lanes, _SHORT)
+
+    def copy(self, row: Pointer, index: Index) -> Pointer:
+        """Writes up to a vector too far, so rows must come in order. Runs with taps lie in a patch that has slack."""
+        into, length = self._memory + index * self._pitch, estimate(self._depth.length)
+        with each_tap(self._k, self._depth.taps) as (run, offset):
+            for at, count in self._k.vectors(length, self._lanes):
+                levels = row.load(offset + at, self._lanes, None if self._depth.taps else count)
+                into.store(levels.to(_SHORT), run * length + at)
+        return into
 
 
 class _Cell:
@@ -112,13 +134,13 @@ class _Sums:
         ]
         inputs = _Inputs(self._k, [row.of(INT32) for row in rows], count, arithmetic)
         partial: dict[tuple[int, int], Val] = {}
-        for turn, (step, plane) in enumerate(product(range(count), range(arithmetic.planes))):
-            if turn and self._k.target.is_x86 and arithmetic.widen is None:
+        for step in range(count):
+            if step and self._k.target.is_x86 and arithmetic.widen is None:
                 self._k.keep_order()
-            loaded = [(place, at.load(turn * self._words * tile.width, tile.lanes)) for place, at in places]
+            loaded = [(place, at.load(step * self._words * tile.width, tile.lanes)) for place, at in places]
             is_last = (step + 1) % self._panels.together == 0 or step + 1 == count
             for row, totals in enumerate(self._totals):
-                x = inputs.at(row, step) if arithmetic.planes == 1 else byte_plane(inputs.at(row, step), plane)
+                x = inputs.at(row, step)
                 for place, weight in loaded:
                     if arithmetic.widen is None:
                         totals[place].value = arithmetic.add(totals[place].value, x, weight)

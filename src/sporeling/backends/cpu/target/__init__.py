@@ -89,8 +89,13 @@ class Target:
         return self.isa not in ("sse2", "neon32")
 
     @property
+    def is_avx2(self) -> bool:
+        """In its instructions, and not only in its lanes and registers."""
+        return self.isa == "avx2" and self.cpu in ("x86-64-v3", "x86-64-v4")
+
+    @property
     def multiplies_byte_pairs(self) -> bool:
-        return (self.isa, self.cpu) in (("avx2", "x86-64-v3"), ("avx2", "x86-64-v4"), ("avx512", "x86-64-v4"))
+        return self.is_avx2 or (self.isa, self.cpu) == ("avx512", "x86-64-v4")
 
     @property
     def multiplies_by_lane(self) -> bool:
