@@ -25,6 +25,12 @@ def test_lengths_around_blocks_and_panels(variant, causal):
         program.check(*heads(queries, keys), threads=1 + queries % 4)
 
 
+@on_host
+@pytest.mark.parametrize("width", [24, 40, 80])
+def test_values_that_leave_a_part_of_a_panel(variant, width):
+    variant.check(attend(), *heads(13, 300, width=width))
+
+
 @everywhere
 def test_grouped_heads_with_a_bias_and_an_epilogue(variant):
     def build(b, q, k, v, bias):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from sporeling.backends.cpu.products.layers import Layer
 from sporeling.backends.cpu.products.winograd_costs import choose_winograd
+from sporeling.backends.cpu.target import target_for
 from sporeling.graph import TensorType
 from sporeling.graph.dims import symbol
 from sporeling.ops.builder import GraphBuilder
@@ -137,6 +138,12 @@ def test_winograd_forms(shape, outputs, windows, expected):
     variant = Variant(replace(DEFAULT, l2_bytes=512 * 1024))
     program = variant.check(lambda b, x: conv(b, x, outputs, *windows), with_edges(sample(*shape)), **CLOSE)
     assert DEFAULT.isa != "avx2" or algorithm_of(program.graph, variant.target) == expected
+
+
+@pytest.mark.parametrize(("cpu", "expected"), [("znver4", (2, 2)), ("skylake-avx512", None)])
+def test_large_winograd_weights_pay_only_where_arithmetic_is_slow(cpu, expected):
+    graph = Variant().graph(lambda b, x: conv(b, x, 512, SAME3, SAME3), sample(1, 7, 7, 512))
+    assert algorithm_of(graph, target_for("x86_64-linux-gnu", cpu)) == expected
 
 
 def test_winograd_spreads_no_nan_or_infinity():

@@ -90,6 +90,21 @@ def test_no_loop_of_an_integer_network_touches_the_stack(cpu):
     sum_loops([network("int8")], target_for("aarch64-linux-gnu", cpu))
 
 
+def test_a_tall_tile_of_a_window_stays_in_the_registers_with_vnni():
+    graph = Variant().graph(lambda b, x: conv(b, x, SIZE, SAME3, SAME3), levels(1, 7, 7, SIZE))
+    loops = inner_loops(graph, target_for("x86_64-linux-gnu", "znver4"))
+    summing = [loop for loop in loops if any("vpdpbusd" in line for line in loop.instructions)]
+    assert summing and not any(loop.stack_accesses for loop in summing)
+
+
+def test_avx512_multiplies_the_last_eight_columns_in_half_a_register():
+    graph = Variant().graph(lambda b, x: b.matmul(x, b.constant(sample(96, 24))), sample(64, 96))
+    busiest = max(inner_loops(graph, GENERIC["avx512"]), key=lambda loop: len(loop.instructions))
+    whole, half = (sum("vfmadd" in line and size in line for line in busiest.instructions) for size in ("zmm", "ymm"))
+    assert whole == half > 0
+    assert all("(" in line for line in busiest.instructions if "vbroadcast" in line)
+
+
 @pytest.mark.parametrize(("cpu", "is_halved"), [("cortex-a76", True), ("cortex-a72", False)])
 def test_fp16_computes_a_large_pointwise_layer_in_half_precision_where_it_can(cpu, is_halved):
     target, weights = target_for("aarch64-linux-gnu", cpu), sample(256, 1, 1, 128)

@@ -93,7 +93,7 @@ class Tuner:
     def _uniform_trials(self) -> Iterator[Trial]:
         target = host_target()
         kinds = [Setting("int8"), Setting("fp16")]
-        if target.multiplies_byte_pairs and not has_integer_dots(target):
+        if target.is_avx and not has_integer_dots(target):
             kinds.append(Setting("int8", weight_bits=7))
         if not target.extensions.isdisjoint(("bf16", "avx512bf16")):
             kinds.append(Setting("bf16"))

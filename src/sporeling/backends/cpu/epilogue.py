@@ -74,7 +74,7 @@ class Writer:
 
 def rows_together(target: Target, result: Result) -> int:
     """How many rows to finish side by side. Requantising is a long chain, at each link of which one row would wait."""
-    return 4 if target.is_avx2 and result.is_quantized else 1
+    return 4 if target.is_avx and result.is_quantized else 1
 
 
 class Row:

@@ -177,23 +177,29 @@ class Function:
         self.emit('call void asm sideeffect "", "~{memory}"()')
 
     def complete(self, vectors: Iterable[Val]) -> None:
-        """On Arm, these are in registers at this point, and no load moves across it.
+        """On Arm and AVX-512, these are in registers at this point, and no load moves across it.
 
         LLVM would start a tile with its loads and put off its arithmetic, until it runs out of registers.
         """
-        if self.target.is_x86:
+        if not (kind := self._register_kind):
             return
         parts = []
         for vector in vectors:
             size = self.target.vector_bytes // vector.dtype.itemsize
             parts += [vector.shuffle(range(at, min(at + size, vector.lanes))) for at in range(0, vector.lanes, size)]
-        self.emit(f'call void asm sideeffect "", "{"w," * len(parts)}~{{memory}}"({", ".join(map(str, parts))})')
+        constraints = f"{kind}," * len(parts)
+        self.emit(f'call void asm sideeffect "", "{constraints}~{{memory}}"({", ".join(map(str, parts))})')
 
     def withheld(self, vector: Val) -> Val:
-        """The same register. On Arm, nothing is computed from it before this point."""
-        if self.target.is_x86:
+        """The same register. On Arm and AVX-512, nothing is computed from it before this point."""
+        if not (kind := self._register_kind):
             return vector
-        return self.value(f'call {vector.type} asm sideeffect "", "=w,0"({vector})', vector.dtype, vector.lanes)
+        return self.value(f'call {vector.type} asm sideeffect "", "={kind},0"({vector})', vector.dtype, vector.lanes)
+
+    @property
+    def _register_kind(self) -> str | None:
+        """LLVM's letter for a vector register, on the machines where its order of instructions needs a hand."""
+        return "v" if self.target.is_avx512 else None if self.target.is_x86 else "w"
 
     def abreast(self, vector: Val) -> Val:
         """The same vector. On AVX2, all of its registers are computed before any is used.

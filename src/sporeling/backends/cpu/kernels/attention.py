@@ -11,6 +11,7 @@ from sporeling.backends.cpu.kernel import Kernel
 from sporeling.backends.cpu.loops import unravel
 from sporeling.backends.cpu.lowering import Lowering
 from sporeling.backends.cpu.numerics.vector_math import VectorMath
+from sporeling.backends.cpu.products.blocks import panel_kinds
 from sporeling.backends.cpu.products.tiles import Runs, Upcoming, multiply_rows, tile_for
 from sporeling.backends.cpu.registry import generator, unless_float32
 from sporeling.backends.cpu.target import CACHE_LINE
@@ -212,7 +213,8 @@ class _InBlocks:
             runs = Runs(k.minimum(visible - key, _KEYS_PER_SUM), key)
             panel = self._values + (column * count + key * tile.width)
             upcoming = Upcoming.spread(k, tile, rows, panel + runs.length * tile.width)
-            multiply_rows(k, tile, (self._score_rows, rows), runs, panel, out, upcoming, turn > 0)
+            for used, _ in panel_kinds(k, tile, self._heads.values.shape[-1], column // tile.width):
+                multiply_rows(k, used, (self._score_rows, rows), runs, panel, out, upcoming, turn > 0)
 
     def _pack_keys(self, start: Pointer, stride: Index, depth: Index) -> None:
         """Scaled, with squares turned in registers. The last key fills what the last panel has to spare."""

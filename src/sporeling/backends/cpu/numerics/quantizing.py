@@ -16,7 +16,6 @@ from sporeling.ops.elementwise import Cast, Map, Quantize
 _ROUNDER = 1.5 * 2**23  # adding it rounds to a whole number, and leaves that number in the low bits
 _SHORT = np.dtype(np.int16)
 _JUST_UNDER_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
-_PACKED_ORDER = [*range(4), *range(8, 12), *range(4, 8), *range(12, 16)]  # AVX2 packs within halves of its registers
 _LARGEST_CONSTANT = 1 << 16  # elements
 _FAR_FROM_OVERFLOW = 2.0**100
 
@@ -51,7 +50,7 @@ def fits_int32(quantize: Node, nodes: Sequence[Node]) -> bool:
 
 def quantized(op: Quantize, x: Val, scale: Val, zero: Val, *, fits_int32: bool) -> Val:
     f, limits, shift = x.function, np.iinfo(zero.dtype), zero.to(FLOAT32)
-    if op.rounding == "rint" and f.target.is_avx2 and zero.dtype.itemsize == 1:
+    if op.rounding == "rint" and f.target.is_avx and zero.dtype.itemsize == 1:
         return _packed(x / scale if fits_int32 else f.minimum(limits.max - shift, x / scale), zero)
     level = f.minimum(f.maximum(x / scale, limits.min - shift), limits.max - shift)
     if op.rounding == "rint":
@@ -65,23 +64,24 @@ def _packed(level: Val, zero: Val) -> Val:
     """On x86, NaN and what is too low convert to the lowest integer, and narrowing saturates at no cost."""
     f, sample = level.function, level.function.constant(0, INT32, level.lanes)
     whole = f.call_for(sample, f"llvm.lrint.{mangled(INT32, level.lanes)}.{mangled(FLOAT32, level.lanes)}", level)
-    if level.lanes % 32 == 0:
-        return joined(
-            [_packed_register(whole, zero.to(_SHORT), first, zero.dtype) for first in range(0, level.lanes, 32)]
-        )
+    if level.lanes % (size := f.target.vector_bytes) == 0:
+        firsts = range(0, level.lanes, size)
+        return joined([_packed_register(whole, zero.to(_SHORT), first, zero.dtype) for first in firsts])
     return _saturated(f.intrinsic("sadd.sat", _saturated(whole, _SHORT), zero.to(_SHORT)), zero.dtype)
 
 
 def _packed_register(whole: Val, zero: Val, first: int, dtype: DType) -> Val:
-    """32 levels, which are put in order once. LLVM would do so after each packing."""
-    f, shorts = whole.function, []
-    for start in (first, first + 16):
-        zeros = zero.shuffle([start + lane for lane in _PACKED_ORDER])
-        pair = (whole.shuffle(range(at, at + 8)) for at in (start, start + 8))
-        shorts.append(f.intrinsic("sadd.sat", f.call_for(zeros, "llvm.x86.avx2.packssdw", *pair), zeros))
-    name = "packuswb" if dtype.kind == "u" else "packsswb"
-    words = f.call_for(f.constant(0, dtype, 32), f"llvm.x86.avx2.{name}", *shorts).bits_as(INT32)
-    return words.shuffle([0, 4, 1, 5, 2, 6, 3, 7]).bits_as(dtype)
+    """x86 packs each 16 bytes of a register apart. This restores the order once, and LLVM would after each packing."""
+    f, lanes, shorts = whole.function, whole.function.target.lanes, []
+    name = "llvm.x86.avx2.{}" if lanes == 8 else "llvm.x86.avx512.{}.512"
+    for start in (first, first + 2 * lanes):
+        starts = start, start + lanes
+        zeros = zero.shuffle([at + part + lane for part in range(0, lanes, 4) for at in starts for lane in range(4)])
+        pair = (whole.shuffle(range(at, at + lanes)) for at in starts)
+        shorts.append(f.intrinsic("sadd.sat", f.call_for(zeros, name.format("packssdw"), *pair), zeros))
+    to_bytes = name.format("packuswb" if dtype.kind == "u" else "packsswb")
+    words = f.call_for(f.constant(0, dtype, 4 * lanes), to_bytes, *shorts).bits_as(INT32)
+    return words.shuffle([part + vector for vector in range(4) for part in range(0, lanes, 4)]).bits_as(dtype)
 
 
 def _saturated(x: Val, dtype: DType) -> Val:

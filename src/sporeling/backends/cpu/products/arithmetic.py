@@ -55,7 +55,7 @@ def for_integers(target: Target) -> Arithmetic:
     if target.multiplies_by_lane:
         return BYTE_HALVES
     has_vnni = not target.extensions.isdisjoint(("avxvnni", "avx512vnni"))
-    return BYTE_PAIRS if target.multiplies_byte_pairs and not has_vnni else BYTES
+    return BYTE_PAIRS if target.is_avx and not has_vnni else BYTES
 
 
 def for_halves(target: Target, dtype: DType) -> Arithmetic | None:

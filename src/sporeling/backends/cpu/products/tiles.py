@@ -27,9 +27,11 @@ class Tile:
     vectors: int
     lanes: int
     width: int
+    ends_in_half: bool = False  # a vector, which for AVX-512 takes half the time on many processors
 
     def narrowed(self, columns: int) -> Tile:
-        return replace(self, vectors=-(-columns // self.lanes))
+        ends_in_half = self.lanes == 16 and 0 < columns % self.lanes <= self.lanes // 2
+        return replace(self, vectors=-(-columns // self.lanes), ends_in_half=ends_in_half)
 
     @property
     def is_dot_product(self) -> bool:
@@ -77,8 +79,9 @@ def tiles_of(target: Target, tallest: int = _MOST_POINTERS) -> Iterator[Tile]:
 def tile_for(target: Target, columns: Dim) -> Tile:
     if not isinstance(columns, int):
         return next(tiles_of(target))
-    least = min(tile.row_cycles(columns) for tile in tiles_of(target))
-    return next(tile for tile in tiles_of(target) if tile.row_cycles(columns) <= 1.02 * least)
+    tiles = [tile for tile in tiles_of(target) if tile.width < max(columns, 1) + tile.lanes]
+    least = min(tile.row_cycles(columns) for tile in tiles)
+    return next(tile for tile in tiles if tile.row_cycles(columns) <= 1.02 * least)
 
 
 class Sums:
@@ -86,25 +89,28 @@ class Sums:
 
     def __init__(self, f: Function, tile: Tile) -> None:
         self.f, self.tile = f, tile
-        zero = f.constant(0, lanes=tile.lanes)
-        self._variables = [[f.variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+        self._lanes = [tile.lanes] * (tile.vectors - 1) + [tile.lanes // 2 if tile.ends_in_half else tile.lanes]
+        self._variables = [[f.variable(f.constant(0, lanes=each)) for each in self._lanes] for _ in range(tile.rows)]
 
     @property
     def values(self) -> list[list[Val]]:
-        return [[variable.value for variable in row] for row in self._variables]
+        return [[variable.value.resized(self.tile.lanes) for variable in row] for row in self._variables]
 
     def add_steps(self, rows: Sequence[Pointer], offsets: Sequence[Index], panel: Pointer) -> None:
         """One step along the depth for each of the `offsets` into the rows."""
-        f, tile, sums, panel = self.f, self.tile, self.values, panel.as_base()
+        f, tile, panel = self.f, self.tile, panel.as_base()
+        sums = [[variable.value for variable in row] for row in self._variables]
         by_lane = f.target.multiplies_by_lane and list(offsets) == list(range(tile.lanes))
         packed = [row.load(0, tile.lanes) for row in rows] if by_lane else []
         for step, offset in enumerate(offsets):
             if step and not by_lane:
                 f.keep_order()
-            weights = [panel.load(step * tile.width + v * tile.lanes, tile.lanes) for v in range(tile.vectors)]
+            weights = [panel.load(step * tile.width + v * tile.lanes, lanes) for v, lanes in enumerate(self._lanes)]
             for r, row in enumerate(rows):
                 x = packed[r].shuffle([step] * tile.lanes) if by_lane else row.load(offset, tile.lanes, stride=0)
-                sums[r] = [f.fma(x, weight, total) for weight, total in zip(weights, sums[r])]
+                if tile.ends_in_half and tile.vectors > 1:
+                    x = f.withheld(x)  # or LLVM would load the half, and spread that again
+                sums[r] = [f.fma(x.resized(total.lanes), weight, total) for weight, total in zip(weights, sums[r])]
             if f.target.registers == 16:
                 f.complete(total for totals in sums for total in totals)
         for variables, totals in zip(self._variables, sums):

@@ -39,6 +39,7 @@ def choose_winograd(target: Target, layer: Layer, graph: Graph | None = None) ->
     vectors = -(-layer.inputs // target.lanes) - (-layer.outputs // target.lanes)
 
     def cycles(arithmetic: float, matrices: int) -> float:
+        arithmetic *= 2 if target.is_half_rate else 1
         traffic = 4 * matrices * layer.inputs * layer.outputs / _MEMORY_BYTES_PER_CYCLE
         return max(arithmetic, traffic) + min(arithmetic, traffic) / 3
 

@@ -34,6 +34,7 @@ class Target:
     registers: int
     l2_bytes: int = 512 * KIB
     extensions: frozenset[str] = frozenset()
+    is_half_rate: bool = False  # one multiply-add of whole vectors in a cycle, in place of two
 
     def extended(self, *names: str) -> Target:
         """With some of the `EXTENSIONS` of its instruction set."""
@@ -94,8 +95,12 @@ class Target:
         return self.isa == "avx2" and self.cpu in ("x86-64-v3", "x86-64-v4")
 
     @property
-    def multiplies_byte_pairs(self) -> bool:
-        return self.is_avx2 or (self.isa, self.cpu) == ("avx512", "x86-64-v4")
+    def is_avx512(self) -> bool:
+        return (self.isa, self.cpu) == ("avx512", "x86-64-v4")
+
+    @property
+    def is_avx(self) -> bool:
+        return self.is_avx2 or self.is_avx512
 
     @property
     def multiplies_by_lane(self) -> bool:
@@ -127,6 +132,7 @@ _X86_NEEDS = {
     "x86-64-v3": _V3,
     "x86-64-v4": (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
 }
+_HALF_RATE_AVX512 = ("znver4", "icelake-client", "tigerlake", "rocketlake")
 _LEAST_L2, _MOST_L2 = 32 * KIB, 2048 * KIB  # blocks of more gain nothing
 
 
@@ -165,7 +171,19 @@ def target_for(
     target = base.extended(*(name for name in EXTENSIONS[base.isa] if name in chosen))
     if architecture == "aarch64" and not chosen:  # it may then run on a Cortex-A53, which has an erratum
         target = replace(target, features=f"{target.features},+fix-cortex-a53-835769")
+    target = _at_rate_of(_host_name() if is_native else str(cpu).strip().lower(), target)
     return replace(target, triple=triple, l2_bytes=min(l2_bytes or usual_l2, _MOST_L2))
+
+
+def _at_rate_of(processor: str, target: Target) -> Target:
+    return replace(target, is_half_rate=target.isa == "avx512" and processor in _HALF_RATE_AVX512)
+
+
+@cache
+def _host_name() -> str:
+    from llvmlite import binding
+
+    return binding.get_host_cpu_name()
 
 
 @cache
@@ -200,4 +218,4 @@ def host_target(cap: str | None = None) -> Target:
     isa = cap if cap in runnable_isas() else runnable_isas()[-1]
     target = GENERIC[isa] if cap == isa else GENERIC[isa].extended(*host_extensions(isa))
     l2_bytes = min(detection.l2_bytes() or target.l2_bytes, _MOST_L2)
-    return replace(target, triple=host_triple(), l2_bytes=l2_bytes)
+    return replace(_at_rate_of(_host_name(), target), triple=host_triple(), l2_bytes=l2_bytes)
