@@ -99,6 +99,19 @@ def test_a_scale_for_each_row():
     assert products(steps)["matmul0"].ops[0] == "IntegerMatMul"
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_only_a_whole_zero_point_is_taken_off_integer_sums(dtype, is_whole):
+    net = Net()
+    levels, zero = net.input(net.levels(dtype, 6, 40) % 2), net.input(net.floats(6, 1))
+    zero = net.Clip(net.Round(zero), np.float32(-128), np.float32(127)) if is_whole else zero
+    x = net.Mul(net.Sub(net.Cast(levels, to=FLOAT), zero), net.scales(6, 1, about=1))
+    model = net.model(net.MatMul(x, net.DequantizeLinear(net.levels(np.int8, 40, 9), np.float32(0.125))))
+    results, steps = run(model, net.feeds)
+    assert error(results, run_peer(model, net.feeds)) < 1e-6
+    assert ("IntegerMatMul" in products(steps)["matmul0"].ops) == is_whole
+
+
 def test_sums_that_could_overflow_are_not_made_in_integers():
     net, depth = Net(), 70_000
     x = net.DequantizeLinear(net.input(np.full((1, depth), 255, np.uint8)), np.float32(1))

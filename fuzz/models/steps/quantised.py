@@ -181,4 +181,5 @@ def spelled_dequantisation(g: Grower, x: Tensor) -> Tensor:
     shape, axis, depth, _ = _layer(g, x, False)
     stored, scaling = _weights(g, shape, axis, depth)
     zero, scale = (g.weights(np.float32, g.thinned(x.with_dim(-1, 1))) for _ in range(2))
+    zero = g.Round(zero * 40) if g.chance(0.7) else zero
     return (g.cast(levels, np.float32) - zero) * scale @ g.DequantizeLinear(stored, *scaling, axis=axis)

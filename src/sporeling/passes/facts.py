@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
+
 from sporeling.graph import Array, Dim, Graph, Node, Op, Shape, Value, dims
 from sporeling.graph.types import FLOAT32, FLOAT64, STRING, is_float
 from sporeling.ops.elementwise import Cast, Elementwise, Map, Quantize
@@ -15,7 +17,8 @@ from sporeling.passes.rewriter import Rewriter
 VIEWS = (Reshape, Transpose, Slice, Expand)
 WIDE_FLOATS = (FLOAT32, FLOAT64)  # narrower ones have too little range and precision for constants to be merged
 
-_STEPS = {"floor", "ceil", "trunc", "rint", "round_away", "floor_div", "mod", "fmod", "sign"}
+_ROUNDINGS = {"floor", "ceil", "trunc", "rint", "round_away"}
+_STEPS = {*_ROUNDINGS, "floor_div", "mod", "fmod", "sign"}
 
 Kind = TypeVar("Kind", bound=Op)
 
@@ -40,6 +43,22 @@ def scalar(value: Value) -> float | None:
     """The number in a real constant of one element."""
     data = value.data
     return None if data is None or data.size != 1 or data.dtype == STRING or data.dtype.kind == "c" else data.item()
+
+
+def is_whole(value: Value, depth: int = 4) -> bool:
+    """Whether it is sure to hold no fractions."""
+    if not is_float(value.dtype):
+        return True
+    if value.data is not None:
+        return bool((np.rint(value.data) == value.data).all())
+    if value.node is None or depth == 0:
+        return False
+    match value.op:
+        case Map(function) if function in _ROUNDINGS:
+            return True
+        case Map("add" | "sub" | "neg" | "clip" | "min" | "max") | Cast() | Reshape() | Transpose():
+            return all(is_whole(x, depth - 1) for x in value.node.inputs)
+    return False
 
 
 def with_constant(values: tuple[Value, ...]) -> tuple[Value, Array] | None:

@@ -15,7 +15,7 @@ from sporeling.ops.low_precision import HALVES, LEVELS, CompactMatMul, IntegerCo
 from sporeling.ops.movement import Transpose
 from sporeling.ops.products import MatMul
 from sporeling.ops.windows import Conv, Window
-from sporeling.passes.facts import inputs_of, padded_shape, producer, typical
+from sporeling.passes.facts import inputs_of, is_whole, padded_shape, producer, typical
 from sporeling.passes.precision.levels import INT8, UINT8, unsigned
 from sporeling.passes.precision.weights import Weights, narrowest, stored_weights
 from sporeling.passes.rewriter import Pass, Rewriter
@@ -112,6 +112,8 @@ def _activations(b: Rewriter, op: MatMul | Conv, x: Value) -> Activations | None
     if zero.dtype == q.dtype and zero.size == scale.size == 1:
         return Activations(unsigned(b, q), b.reshape(scale, ()), unsigned(b, b.reshape(zero, ())))
     if isinstance(op, Conv) or any(padded_shape(each.shape, 1)[-1] != 1 for each in (scale, zero)):
+        return None
+    if not is_whole(zero):  # it is taken off the sums, where a fraction would lose its last digits
         return None
     return Activations(unsigned(b, q), scale, b.map("add", b.cast(zero, FLOAT32), 128 * (q.dtype == INT8)))
 
