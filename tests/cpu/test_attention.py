@@ -40,13 +40,15 @@ def test_grouped_heads_with_a_bias_and_an_epilogue(variant):
 
 
 @on_host
-@pytest.mark.parametrize("zero_masked", [False, True])
+@pytest.mark.parametrize("guard", [{}, {"zero_masked": True}, {"zero_nan": True}], ids=str)
 @pytest.mark.parametrize("queries", [3, 9])
-def test_masked_rows_nan_and_infinity(variant, zero_masked, queries):
+def test_masked_rows_nan_and_infinity(variant, guard, queries):
     bias = np.zeros((2, queries, 20), np.float32)
     bias[0, 0], bias[0, 1, 3:], bias[0, 2] = -np.inf, -np.inf, np.finfo(np.float32).min
     bias[1, 0, 19], bias[1, 1, 2] = np.nan, np.inf
-    variant.check(attend(zero_masked=zero_masked), *heads(queries, 20), bias)
+    q, k, v = heads(queries, 20)
+    v[1, 4, 5] = np.inf
+    variant.check(attend(**guard), q, k, v, bias)
 
 
 @pytest.mark.parametrize("queries", [2, 7])

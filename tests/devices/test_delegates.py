@@ -77,7 +77,8 @@ def in_another_order(b, x):
 
 def attention(b, x):
     k = b.slice(x, {2: (1, None, 1)})
-    return [b.apply(Attention(0.5, causal, zero_masked=True), x, k, k) for causal in (None, 0, -2)]
+    guarded = b.apply(Attention(0.5, -2, zero_nan=True), x, k, k)
+    return [guarded, *(b.apply(Attention(0.5, causal, zero_masked=True), x, k, k) for causal in (None, 0, -2))]
 
 
 def integer_products(b, x):

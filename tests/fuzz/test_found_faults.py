@@ -101,3 +101,10 @@ def test_length_times_a_huge_factor_wraps(dtype, code):
     nodes = f"shape = Shape(x) n = Cast<to = {code}>(shape) hash = Mul(n, factor) y = Greater(hash, n)"
     factor = np.array([np.iinfo(dtype).max // 2], dtype)
     check(f"(float[n] x) => (bool[1] y) {{ {nodes} }}", stored={"factor": factor}, x=[1, 2, 3])
+
+
+@pytest.mark.parametrize("queries", [1, 5])
+def test_the_guard_of_an_attention_zeroes_a_row_of_any_nan(queries):
+    nodes = "s = MatMul(q, k) p = Softmax(s) lost = IsNaN(p) kept = Where(lost, zero, p) y = MatMul(kept, v)"
+    head = f"(float[1, {queries}, 1] q, float[1, 1, 3] k, float[1, 3, 2] v) => (float[] y) <float zero = {{0}}>"
+    check(f"{head} {{ {nodes} }}", with_peer=True, q=[[[np.nan], [1], [np.inf], [2], [3]][:queries]])

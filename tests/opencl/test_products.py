@@ -126,13 +126,14 @@ def test_causal_attention_at_lengths_around_its_tiles(device, limits):
 
 
 @slow
-@pytest.mark.parametrize("zero_masked", [False, True])
-def test_attention_with_shared_keys_masks_and_nan(device, zero_masked):
+@pytest.mark.parametrize("guard", [{}, {"zero_masked": True}, {"zero_nan": True}], ids=str)
+def test_attention_with_shared_keys_masks_and_nan(device, guard):
     bias = np.zeros((2, 9, 80), np.float32)
     bias[0, 0], bias[0, 1, :70], bias[0, 2] = -np.inf, -np.inf, np.finfo(np.float32).min
     bias[1, 0, 79], bias[1, 1, 2] = np.nan, np.inf
     q, k, v = heads(9, 80, width=8)
-    check(device, attend(zero_masked=zero_masked), q, k[:1], v[:1], bias)
+    v[0, 4, 5] = np.nan
+    check(device, attend(**guard), q, k[:1], v[:1], bias)
 
 
 def test_fp16_is_close_and_is_kept_to_layers_whose_weights_fit(device):

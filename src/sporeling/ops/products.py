@@ -40,11 +40,13 @@ class Attention(Op):
 
     Batch dimensions broadcast, which is how grouped heads share keys. The optional bias broadcasts to `[..., S, T]`.
     With `causal`, query i sees the keys up to `i + causal`. A row that sees no key gives NaN, or 0 with `zero_masked`.
+    With `zero_nan`, weights that are NaN for any reason count as 0.
     """
 
     scale: float
     causal: Dim | None = None
     zero_masked: bool = False
+    zero_nan: bool = False
 
     def infer(self, q: TensorType, k: TensorType, v: TensorType, *bias: TensorType) -> TensorType:
         expect_float(q)
@@ -69,4 +71,6 @@ class Attention(Op):
         weights = Softmax(scores.ndim - 1).reference(scores)
         if self.zero_masked:
             weights = np.where(np.all(scores == -np.inf, -1, keepdims=True), 0, weights)
+        if self.zero_nan:
+            weights = np.where(np.isnan(weights), 0, weights)
         return (weights @ widen(v)).astype(q.dtype)

@@ -53,7 +53,7 @@ def fuse_attention(b: Rewriter, op: MatMul, weights: Value, v: Value) -> Value |
     for mask in scores.live_rows:
         q = b.where(b.reduce("max", mask, [-1]), q, 0)
     bias = [] if scores.bias is None else [scores.bias]
-    fused = b.apply(Attention(scores.scale, zero_masked=guarded), q, b.move_axis(keys, -1, -2), values, *bias)
+    fused = b.apply(Attention(scores.scale, zero_nan=guarded), q, b.move_axis(keys, -1, -2), values, *bias)
     return b.reshape(fused, result)
 
 

@@ -109,11 +109,15 @@ class _Heads:
                 scores.store(k.constant(0, lanes=lanes), key)
         return total.value
 
-    def factor(self, total: Val) -> Val:
-        """What makes the sum of the weights 1."""
+    def factor(self, weights: Pointer, total: Val, visible: Index) -> Val:
+        """What makes the sum of the weights 1. With `zero_nan`, it first clears those of a row that has a NaN."""
         k = self.k
         summed, is_blank = k.fold_lanes(total, Val.__add__), self.op.zero_masked or k.index(self.count).eq(0)
-        return k.select(summed.eq(0) & is_blank, 0.0, 1 / summed)
+        if not self.op.zero_nan:
+            return k.select(summed.eq(0) & is_blank, 0.0, 1 / summed)
+        with k.when(summed.ne(summed)), k.loop(visible) as key:
+            weights.store(k.constant(0), key)
+        return k.select(summed > 0, 1 / summed, 0.0)
 
     def store(self, sums: Pointer, factor: Val, at: list[Index], query: Index) -> None:
         k, width, lanes = self.k, self.k.dim(self.values.shape[-1]), self.k.target.lanes
@@ -141,7 +145,7 @@ class _OneByOne:
                     total.value += q.load(column, 4 * lanes, count) * row.load(column, 4 * lanes, count)
                 self._scores.store(k.fold_lanes(total.value, Val.__add__) * heads.op.scale, key)
             peak = heads.add_bias(self._scores, at, query)
-            factor = heads.factor(heads.exponentiate(self._scores, peak, query, visible))
+            factor = heads.factor(self._scores, heads.exponentiate(self._scores, peak, query, visible), visible)
             for column, count in k.vectors(k.dim(heads.values.shape[-1]), 4 * lanes):
                 total = k.variable(k.constant(0, lanes=4 * lanes))
                 with k.loop(visible) as key:
@@ -198,7 +202,8 @@ class _InBlocks:
                 with k.loop(0, k.dim(view.shape[-1]), _LINE) as column:
                     start.prefetch(column, level=2)
         with k.loop(rows) as row:
-            self._factors.store(heads.factor(self._totals.load(row * lanes, lanes)), row)
+            total = self._totals.load(row * lanes, lanes)
+            self._factors.store(heads.factor(self._scores + row * self._pitch, total, visible), row)
         self._sum_values(rows, visible)
         with k.loop(rows) as row:
             heads.store(self._sums + row * self._sums_pitch, self._factors.load(row), at, first + row)

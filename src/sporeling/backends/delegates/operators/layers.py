@@ -46,7 +46,10 @@ def _attention(w: Writer, op: Attention, q: Value, k: Value, v: Value, *bias: Va
         queries = w.add("Unsqueeze", count_to(w, q.shape[-2]), w.sizes([1]))
         seen = w.add("LessOrEqual", count_to(w, k.shape[-2]), w.add("Add", queries, w.sizes([op.causal])))
         scores = w.add("Where", seen, scores, hidden)
-    result = w.add("MatMul", w.add("Softmax", scores, axis=-1), w.get(v))
+    weights = w.add("Softmax", scores, axis=-1)
+    if op.zero_nan:
+        weights = w.add("Where", w.add("IsNaN", weights), zero, weights)
+    result = w.add("MatMul", weights, w.get(v))
     if op.zero_masked:
         is_seen = w.add("Not", w.add("Less", scores, w.constant(np.finfo(q.dtype).min, q.dtype)))
         result = w.add("Where", _any(w, is_seen, [-1], q), result, zero)

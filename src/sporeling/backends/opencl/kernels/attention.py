@@ -7,7 +7,7 @@ from sporeling.backends.lowering.views import View
 from sporeling.backends.opencl.c_math import C_TYPES, literal
 from sporeling.backends.opencl.kernel import Kernel, Output
 from sporeling.backends.opencl.kernels.products import strided
-from sporeling.backends.opencl.kernels.tiles import SLAB, WIDE, Slab, Sums, Tile, tile_for
+from sporeling.backends.opencl.kernels.tiles import SLAB, WIDE, Matrix, Slab, Sums, Tile, tile_for
 from sporeling.backends.opencl.lowering import Lowering
 from sporeling.backends.opencl.registry import generator
 from sporeling.graph import DType, Node
@@ -65,12 +65,24 @@ def attention(lowering: Lowering, op: Attention, node: Node, result: Result) -> 
             mixed.add(part)
 
         totals = softmax.totals()
-        gives_zero = "1" if op.zero_masked else f"{key_side.lines} == 0"
+        gives_zero = "1" if op.zero_masked or op.zero_nan else f"{key_side.lines} == 0"
         for index, row in enumerate(mixed.rows):
             k.line(f"{row} /= {totals}.s{index} == 0 && {gives_zero} ? 1 : {totals}.s{index};")
-        output = Output(k, result)
-        with mixed.each(first_row, f"{left} + {x} * {WIDE}", q_side.lines, value_side.lines) as (row, column, value):
+        first_column, output = k.let(f"{left} + {x} * {WIDE}"), Output(k, result)
+        if op.zero_nan:
+            _weigh_nan_as_zero(k, mixed, totals, value_side, first_column, end)
+        with mixed.each(first_row, first_column, q_side.lines, value_side.lines) as (row, column, value):
             output.store([*at, row, column], value)
+
+
+def _weigh_nan_as_zero(k: Kernel, mixed: Sums, totals: str, values: Matrix, first_column: str, keys: str) -> None:
+    """Such a row is 0 but for the columns that hold a value that is not finite."""
+    with k.block(f"if (any(isnan({totals})))"):
+        columns = [values.line(k.let(f"min({first_column} + {across}, {values.lines} - 1)")) for across in range(WIDE)]
+        blank = k.let("0", mixed.c_type)
+        with k.loop(keys) as key:
+            k.line(*(f"{blank}.s{at} += 0 * {values.read(each, values.step(key))};" for at, each in enumerate(columns)))
+        k.line(*(f"if (isnan({totals}.s{index})) {row} = {blank};" for index, row in enumerate(mixed.rows)))
 
 
 def _finish_scores(
