@@ -64,7 +64,8 @@ def test_the_guard_against_rows_without_keys(b):
     bias = b.where(b.tensor(N, 1, H, H, dtype=bool), b.constant(0, np.float32), -np.inf)
     weights = softmax(b, b.add(scores(b, q, k), bias))
     graph = optimized(b, b.matmul(b.where(b.is_nan(weights), 0, weights), v), arguments=hiding_a_row(b))
-    assert only(graph, "Attention").op.zero_nan
+    fused = only(graph, "Attention").op
+    assert fused.zero_masked and fused.zero_nan
 
 
 def test_weights_that_are_wanted_are_computed_once(b):

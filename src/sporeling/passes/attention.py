@@ -53,8 +53,8 @@ def fuse_attention(b: Rewriter, op: MatMul, weights: Value, v: Value) -> Value |
     for mask in scores.live_rows:
         q = b.where(b.reduce("max", mask, [-1]), q, 0)
     bias = [] if scores.bias is None else [scores.bias]
-    fused = b.apply(Attention(scores.scale, zero_nan=guarded), q, b.move_axis(keys, -1, -2), values, *bias)
-    return b.reshape(fused, result)
+    fused = Attention(scores.scale, zero_masked=guarded, zero_nan=guarded)  # a user's back end may know only the first
+    return b.reshape(b.apply(fused, q, b.move_axis(keys, -1, -2), values, *bias), result)
 
 
 def _without_nan_guard(weights: Value) -> tuple[Value, bool]:

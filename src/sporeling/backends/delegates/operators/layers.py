@@ -50,7 +50,7 @@ def _attention(w: Writer, op: Attention, q: Value, k: Value, v: Value, *bias: Va
     if op.zero_nan:
         weights = w.add("Where", w.add("IsNaN", weights), zero, weights)
     result = w.add("MatMul", weights, w.get(v))
-    if op.zero_masked:
+    if op.zero_masked and not op.zero_nan:
         is_seen = w.add("Not", w.add("Less", scores, w.constant(np.finfo(q.dtype).min, q.dtype)))
         result = w.add("Where", _any(w, is_seen, [-1], q), result, zero)
     return result
