@@ -121,19 +121,14 @@ class _Noise:
 
     def __init__(self, run: int) -> None:
         self._numbers, self._sign = np.random.default_rng(run // 2), (-1) ** run
-        self._levels: list[np.ndarray] = []  # bytes that were widened
 
     def apply(self, op: Op, arguments: Sequence[Any]) -> tuple[Any, ...]:
         if _is_exact(op):
-            results = apply_reference(op, arguments)
-            self._levels += results if isinstance(op, Cast) and arguments[0].dtype in (np.int8, np.uint8) else ()
-            return results
+            return apply_reference(op, arguments)
         if isinstance(op, Softmax | Normalize | Quantize) or op.kind == "Attention":  # they round before they cancel
             arguments = [self._shaken(x, _size(x)) if _holds_floats(x) else x for x in arguments]
         results = apply_reference(op, arguments)
-        # An integer product takes a zero point off levels by way of the middle of their range.
-        detour = 128 * (op == Map("sub") and any(arguments[0] is levels for levels in self._levels))
-        return tuple(self._shaken(y, _scale(op, arguments, y) + detour) if _holds_floats(y) else y for y in results)
+        return tuple(self._shaken(y, _scale(op, arguments, y)) if _holds_floats(y) else y for y in results)
 
     def _shaken(self, y: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """Types narrower than float32 are computed in it, and rounded once more."""
