@@ -23,6 +23,7 @@ from tests.cpu.emulation.machines import MACHINES
 from tests.cpu.harness import Guarded
 from tests.cpu.test_compact_weights import compact
 from tests.cpu.test_integer_products import EXACT, POINT, SAME3, conv, levels, requantized
+from tests.cpu.test_narrow_floats import mixed
 
 ROOT, DEMO = Path(__file__).parents[2], Path(sporeling.__file__).parent / "demo"
 NEWEST_ARM = "neon+dotprod+i8mm+bf16+fullfp16"
@@ -88,6 +89,10 @@ def test_integer_layers_are_exact(name):
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_half_precision_arithmetic_on_arm(dtype):
     Variant(machine(NEWEST_ARM)).check(compact(dtype, 402, 50, is_loose=True), sample(9, 402), rtol=0, atol=0.02)
+
+
+def test_each_node_rounds_where_the_machine_could_fuse_halves():
+    Variant(machine(NEWEST_ARM)).check(mixed, sample(21, 37, dtype="f2"), sample(5, dtype="i8"), **EXACT)
 
 
 @pytest.mark.parametrize("offset", [0xFF4, 0xFF8, 0xFFC])
