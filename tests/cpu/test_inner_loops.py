@@ -23,9 +23,9 @@ SIZE = 512
 STRIDED3, SAME5 = Window(3, 2, 1, 1, 1), Window(5, 1, 1, 2, 2)
 
 
-def product(kind, rows):
+def product(kind, rows, weights="medium"):
     if kind == "int8":
-        constants = weights_of("medium", SIZE, SIZE), np.uint8(3)
+        constants = weights_of(weights, SIZE, SIZE), np.uint8(3)
         return Variant().graph(
             lambda b, x: b.apply(IntegerMatMul(), x, *map(b.constant, constants)), levels(rows, SIZE)
         )
@@ -72,6 +72,7 @@ def sum_loops(graphs, target):
         ("avx2+avxvnni", "int8", "{vex} vpdpbusd"),
         ("avx512", "float32", "vfmadd231ps"),
         ("avx512+avx512vnni", "int8", "vpdpbusd"),
+        ("avx512+avx512fp16", "float16", "vfmadd231ph"),
         ("avx512+avx512bf16", "bfloat16", "vdpbf16ps"),
     ],
 )
@@ -83,6 +84,18 @@ def test_products_use_their_instruction_and_no_stack(name, kind, instruction):
         busiest = max(loops, key=lambda loop: sum(instruction in line for line in loop.instructions))
         assert sum(instruction in line for line in busiest.instructions) >= least * len(busiest.instructions)
         assert not busiest.stack_accesses
+
+
+@pytest.mark.parametrize(("cpu", "is_used"), [("znver4", True), ("sapphirerapids", False)])
+def test_bfloat16_dot_products_serve_only_where_they_beat_float32(cpu, is_used):
+    loops = inner_loops(product("bfloat16", 96), target_for("x86_64-linux-gnu", cpu))
+    assert any("vdpbf16ps" in line for loop in loops for line in loop.instructions) == is_used
+
+
+@pytest.mark.parametrize("weights", ["small", "medium"])
+def test_sums_stay_in_the_registers_without_vnni(weights):
+    loops = inner_loops(product("int8", 96, weights), GENERIC["avx512"])
+    assert not max(loops, key=lambda loop: sum("vpmaddubsw" in line for line in loop.instructions)).stack_accesses
 
 
 @pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-a76", "neoverse-v2"])

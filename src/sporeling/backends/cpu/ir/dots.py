@@ -10,7 +10,7 @@ import numpy as np
 from sporeling.backends.cpu.ir.values import Val
 from sporeling.graph.types import FLOAT16, FLOAT32, INT32
 
-_INT8, _INT16, _UINT16, _UINT32 = map(np.dtype, (np.int8, np.int16, np.uint16, np.uint32))
+_INT8, _INT16, _UINT16 = map(np.dtype, (np.int8, np.int16, np.uint16))
 
 _BITS = {"i8": 8, "i16": 16, "i32": 32, "half": 16, "bfloat": 16, "float": 32}
 
@@ -134,9 +134,11 @@ def float16_halves(words: Val) -> list[Val]:
 
 
 def sum_float16_pairs(halves: Val) -> Val:
-    """In float32."""
-    low, high = (part.to(_INT16).bits_as(FLOAT16).converted_half() for part in (halves, halves.bits_as(_UINT32) >> 16))
-    return low + high
+    """In float32. One shuffle parts the pairs; unhidden, LLVM would take two for each side."""
+    count = 2 * halves.lanes
+    apart = halves.function.withheld(halves.bits_as(_INT16).shuffle([*range(0, count, 2), *range(1, count, 2)]))
+    first, second = float16_halves(apart.bits_as(INT32))
+    return first + second
 
 
 def _intrinsic(name: str, result: str, *operands: tuple[str, Val]) -> Val:

@@ -11,6 +11,8 @@ from sporeling.backends.cpu.target import Target
 from sporeling.graph import DType
 from sporeling.graph.types import FLOAT16, FLOAT32, INT32
 
+LONGEST_HALF_SUM = 32  # products in float16; widening more often would take a good part of the time
+
 
 @dataclass(frozen=True)
 class Arithmetic:
@@ -59,9 +61,10 @@ def for_integers(target: Target) -> Arithmetic:
 
 
 def for_halves(target: Target, dtype: DType) -> Arithmetic | None:
-    """If the machine computes in this type."""
+    """If the machine computes in this type, and gains by it."""
     if dtype == FLOAT16:
         if "fullfp16" in target.extensions:
             return FLOAT16_LANES
         return FLOAT16_PAIRS if "avx512fp16" in target.extensions else None
-    return None if target.extensions.isdisjoint(("bf16", "avx512bf16")) else BFLOAT16_PAIRS
+    has_dots = "bf16" in target.extensions or ("avx512bf16" in target.extensions and not target.has_slow_bf16_dots)
+    return BFLOAT16_PAIRS if has_dots else None

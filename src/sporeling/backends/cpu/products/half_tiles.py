@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 from sporeling.backends.cpu.ir import Index, Pointer, Val, Variable, dots
 from sporeling.backends.cpu.kernel import Kernel
+from sporeling.backends.cpu.products.arithmetic import LONGEST_HALF_SUM
 from sporeling.backends.cpu.products.blocks import Block
 from sporeling.backends.cpu.products.tiles import Prefetcher, Tile
 from sporeling.graph.dims import estimate
 from sporeling.graph.types import INT32
-
-_LONGEST_HALF_SUM = 32  # products; widening more often would take a good part of the time
 
 
 def half_sums(
@@ -44,9 +43,9 @@ def half_sums(
                 total.value += part
 
     if whole := depth - depth % turn:
-        with k.loop(0, whole, _LONGEST_HALF_SUM) as start:
+        with k.loop(0, whole, LONGEST_HALF_SUM) as start:
             halves = new_halves()
-            with k.loop(start, k.minimum(start + _LONGEST_HALF_SUM, whole), turn) as first:
+            with k.loop(start, k.minimum(start + LONGEST_HALF_SUM, whole), turn) as first:
                 if ahead:
                     ahead.advance()
                 add(halves, first, turn)

@@ -10,7 +10,14 @@ from itertools import product as combinations
 import numpy as np
 
 from sporeling.backends.cpu.lowering import Lowering
-from sporeling.backends.cpu.products.arithmetic import BYTE_HALVES, BYTE_PAIRS, FLOAT16_LANES, SHORT_PAIRS, Arithmetic
+from sporeling.backends.cpu.products.arithmetic import (
+    BYTE_HALVES,
+    BYTE_PAIRS,
+    FLOAT16_LANES,
+    LONGEST_HALF_SUM,
+    SHORT_PAIRS,
+    Arithmetic,
+)
 from sporeling.backends.cpu.products.blocks import Depth
 from sporeling.backends.cpu.products.overflow import Split, split_for_bytes, split_for_halves, split_for_pairs
 from sporeling.backends.cpu.products.panels import Matrices, Panels, in_panels
@@ -21,8 +28,6 @@ from sporeling.backends.lowering.views import View
 from sporeling.graph import Array, Dim, Value
 from sporeling.graph.types import INT32
 from sporeling.ops.shapes import numbers
-
-_FLOAT16_STEPS = 16  # that share a sum of 16 bits
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,9 @@ def word_tile(target: Target, arithmetic: Arithmetic, columns: int, pixels: Dim)
     count, tiles = typical_side(pixels), []
     if arithmetic is FLOAT16_LANES:  # 16 registers of sums, and 8 of their parts in half precision
         return Tile(min(count, 4) or 1, 4, target.lanes, 4 * target.lanes)
+    spare = 6 if arithmetic is BYTE_HALVES or (arithmetic is BYTE_PAIRS and target.is_avx512) else 3
     for vectors in vector_counts(target):
-        free = target.registers - vectors - (6 if arithmetic is BYTE_HALVES else 3)
+        free = target.registers - vectors - spare
         most = most_rows(target, min(free // (vectors + target.multiplies_by_lane), 8))
         heights = range(most - most % 2, 0, -2) if arithmetic.step_bytes == 8 else range(most, 0, -1)
         tiles += [Tile(rows, vectors, target.lanes, vectors * target.lanes) for rows in heights]
@@ -69,7 +75,7 @@ def pack_halves(lowering: Lowering, matrices: Matrices, tile: Tile, arithmetic: 
         return _in_words(matrices.array(), tile.width, 1 if arithmetic is FLOAT16_LANES else 2)
 
     view = lowering.constant((matrices, tile.width, arithmetic), make)
-    return WordPanels(view, tile, matrices.columns, arithmetic, _FLOAT16_STEPS if arithmetic.widen else 1)
+    return WordPanels(view, tile, matrices.columns, arithmetic, LONGEST_HALF_SUM if arithmetic.widen else 1)
 
 
 def pack_integers(

@@ -148,9 +148,12 @@ class _Sums:
                     partial[row, place] = arithmetic.add(partial.get((row, place)), x, weight)
                     if is_last:
                         totals[place].value = fenced(totals[place].value + arithmetic.widen(partial.pop((row, place))))
-                if arithmetic is BYTE_HALVES:
+                if self._panels.together > 1:
+                    self._k.complete(partial.values())
+                elif arithmetic is BYTE_HALVES:
                     self._k.complete(totals[place].value for place, _ in loaded)
-            self._k.complete(totals[place].value for totals in self._totals for place, _ in loaded)
+            if self._panels.together == 1:
+                self._k.complete(totals[place].value for totals in self._totals for place, _ in loaded)
 
     def bring_to_registers(self) -> None:
         self._totals = [[self._k.variable(total.value) for total in totals] for totals in self._totals]

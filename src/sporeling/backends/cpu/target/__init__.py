@@ -35,6 +35,7 @@ class Target:
     l2_bytes: int = 512 * KIB
     extensions: frozenset[str] = frozenset()
     is_half_rate: bool = False  # one multiply-add of whole vectors in a cycle, in place of two
+    has_slow_bf16_dots: bool = False  # they multiply fewer numbers in a cycle than float32 does
 
     def extended(self, *names: str) -> Target:
         """With some of the `EXTENSIONS` of its instruction set."""
@@ -133,6 +134,7 @@ _X86_NEEDS = {
     "x86-64-v4": (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
 }
 _HALF_RATE_AVX512 = ("znver4", "icelake-client", "tigerlake", "rocketlake")
+_SLOW_BF16_DOTS = ("sapphirerapids", "emeraldrapids", "graniterapids")
 _LEAST_L2, _MOST_L2 = 32 * KIB, 2048 * KIB  # blocks of more gain nothing
 
 
@@ -176,7 +178,9 @@ def target_for(
 
 
 def _at_rate_of(processor: str, target: Target) -> Target:
-    return replace(target, is_half_rate=target.isa == "avx512" and processor in _HALF_RATE_AVX512)
+    if target.isa != "avx512":
+        return target
+    return replace(target, is_half_rate=processor in _HALF_RATE_AVX512, has_slow_bf16_dots=processor in _SLOW_BF16_DOTS)
 
 
 @cache
