@@ -95,7 +95,7 @@ class Tuner:
         kinds = [Setting("int8"), Setting("fp16")]
         if target.is_avx and not has_integer_dots(target):
             kinds.append(Setting("int8", weight_bits=7))
-        if not target.extensions.isdisjoint(("bf16", "avx512bf16")):
+        if target.computes_in_bfloat16:
             kinds.append(Setting("bf16"))
         for done, kind in enumerate(kinds):
             self._report("trying each precision everywhere", done, len(kinds))

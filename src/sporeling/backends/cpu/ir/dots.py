@@ -25,9 +25,9 @@ def add_shorts(a: Val, b: Val) -> Val:
     return fenced((a.bits_as(_INT16) + b.bits_as(_INT16)).bits_as(INT32))
 
 
-def fenced(total: Val) -> Val:
-    """Keeps LLVM from turning a chain of sums into a tree, which would need more registers than there are."""
-    return total.function.intrinsic("arithmetic.fence", total.bits_as(FLOAT32)).bits_as(total.dtype)
+def fenced(x: Val) -> Val:
+    """LLVM rearranges no arithmetic across it. It would turn a chain of sums into a tree, and run out of registers."""
+    return x.function.intrinsic("arithmetic.fence", x.bits_as(FLOAT32)).bits_as(x.dtype)
 
 
 def sum_short_pairs(shorts: Val) -> Val:

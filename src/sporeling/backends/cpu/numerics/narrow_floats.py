@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sporeling.backends.cpu.ir import Val, is_narrow
+from sporeling.backends.cpu.ir.dots import fenced
 from sporeling.graph import DType
 from sporeling.graph.types import FLOAT16, FLOAT32
 
@@ -35,7 +36,7 @@ def narrowed(x: Val, dtype: DType) -> Val:
         return f.select(x.ne(x), (bits >> 16) | 0x40, _rounded_off(bits, 16)).to(_SHORT).bits_as(dtype)
     if f.target.converts_float16:
         # Unfenced, LLVM would compute `x` in float16 where it can, and then fuse it with the next sum, unrounded.
-        return f.intrinsic("arithmetic.fence", x).converted_half()
+        return fenced(x).converted_half()
     size = f.intrinsic("fabs", x)
     normal = f.minimum(_rounded_off(size.bits_as(_WORD) - _REBIAS, 13), _HALF_INFINITY)
     subnormal = (size + 0.5).bits_as(_WORD) & 0xFFFF  # beside 0.5, the last place is that of a subnormal

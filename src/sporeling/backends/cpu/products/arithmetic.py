@@ -66,5 +66,4 @@ def for_halves(target: Target, dtype: DType) -> Arithmetic | None:
         if "fullfp16" in target.extensions:
             return FLOAT16_LANES
         return FLOAT16_PAIRS if "avx512fp16" in target.extensions else None
-    has_dots = "bf16" in target.extensions or ("avx512bf16" in target.extensions and not target.has_slow_bf16_dots)
-    return BFLOAT16_PAIRS if has_dots else None
+    return BFLOAT16_PAIRS if target.computes_in_bfloat16 else None

@@ -87,6 +87,10 @@ class Target:
         return self.isa not in ("sse2", "neon32") or self.enables("fp16")
 
     @property
+    def computes_in_bfloat16(self) -> bool:
+        return "bf16" in self.extensions or ("avx512bf16" in self.extensions and not self.has_slow_bf16_dots)
+
+    @property
     def rounds_floats(self) -> bool:
         return self.isa not in ("sse2", "neon32")
 
